@@ -1,0 +1,1 @@
+"""DICOM alone: receive, send, series to volume, and the SR and SEG writers."""

@@ -1,0 +1,65 @@
+"""The patient and study of a source image, cleaned so that results can be written strictly."""
+
+import re
+from datetime import date
+
+from pydicom import Dataset
+
+from dicom_node.files import text
+
+ADULT_YEARS = 18
+_DAYS_IN = {"D": 1, "W": 7, "M": 30.44, "Y": 365.25}
+
+
+def identity(header: Dataset) -> Dataset:
+    """What a result copies from its source. A value that cannot be made valid is left empty."""
+    clean = Dataset()
+    clean.StudyInstanceUID = text(header, "StudyInstanceUID")
+    # An identifier that is too long is kept whole: cut short, it could name another patient or order.
+    for keyword in ("PatientID", "AccessionNumber"):
+        setattr(clean, keyword, _one_line(text(header, keyword)))
+    clean.StudyID = _one_line(text(header, "StudyID"))[:16]
+    for keyword in ("IssuerOfPatientID", "StudyDescription"):
+        if found := _one_line(text(header, keyword))[:64]:
+            setattr(clean, keyword, found)
+    for keyword in ("PatientName", "ReferringPhysicianName"):
+        setattr(clean, keyword, _name(text(header, keyword)))
+    for keyword in ("PatientBirthDate", "StudyDate"):
+        day = parse_date(text(header, keyword))
+        setattr(clean, keyword, day.isoformat().replace("-", "") if day else "")
+    time = re.fullmatch(r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?", text(header, "StudyTime").replace(":", ""))
+    clean.StudyTime = time[0] if time else ""
+    sex = text(header, "PatientSex").upper()
+    clean.PatientSex = sex[0] if sex in ("M", "F", "O", "MALE", "FEMALE") else ""
+    if not all(str(element.value).isascii() for element in clean):
+        clean.SpecificCharacterSet = "ISO_IR 192"
+    return clean
+
+
+def parse_date(written: str) -> date | None:
+    """A date that starts with its year, with or without separators."""
+    match = re.fullmatch(r"(\d{4})[-./]?(\d\d)[-./]?(\d\d)", written)
+    try:
+        return date(*map(int, match.groups())) if match else None
+    except ValueError:
+        return None
+
+
+def is_child(header: Dataset) -> bool:
+    """Whether the patient is known to be under 18. An age of zero is a placeholder, not knowledge."""
+    ages = []
+    born, scanned = (parse_date(text(header, keyword)) for keyword in ("PatientBirthDate", "StudyDate"))
+    if born and scanned and born < scanned:
+        ages.append(scanned.year - born.year - ((scanned.month, scanned.day) < (born.month, born.day)))
+    if (age := re.fullmatch(r"(\d{1,3})([DWMY])", text(header, "PatientAge"))) and int(age[1]):
+        ages.append(int(int(age[1]) * _DAYS_IN[age[2]] / _DAYS_IN["Y"]))
+    return bool(ages) and max(ages) < ADULT_YEARS
+
+
+def _one_line(written: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f]", " ", written).strip()
+
+
+def _name(written: str) -> str:
+    groups = _one_line(written).split("\\")[0].split("=")[:3]
+    return "=".join("^".join(group.split("^")[:5])[:64] for group in groups)

@@ -1,0 +1,93 @@
+"""Decode a stack to Hounsfield units."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import dcmread, uid
+from pydicom.pixels import iter_pixels
+
+from dicom_node.files import Image, text, value
+from dicom_node.frames import Frame
+from dicom_node.reasons import Reason, Refusal
+from dicom_node.stack import Stack
+
+AIR_HU = -1024
+_THREADS = 4
+_LOSSY_SYNTAXES = {uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless}
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """HU by (slice, row, column). With a `fault`, they serve only to tell whether this is a chest."""
+
+    hu: NDArray[np.int16]
+    undecoded: int
+    fault: Refusal | None
+
+
+def decode(stack: Stack) -> Pixels:
+    hu = np.full((len(stack.frames), *stack.frames[0].shape), AIR_HU, np.int16)
+
+    def fill(slots: list[tuple[int, Frame]]) -> int:
+        try:
+            for (index, _), plane in zip(slots, _planes(slots), strict=True):
+                hu[index] = plane
+        except Exception:  # Each codec raises errors of its own.
+            return len(slots)
+        return 0
+
+    def compare(slots: list[tuple[int, Frame]]) -> int:
+        try:
+            planes = zip(slots, _planes(slots), strict=True)
+            return sum(not np.array_equal(hu[index], plane) for (index, _), plane in planes)
+        except Exception:  # A damaged second copy takes nothing away.
+            return 0
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        undecoded = sum(pool.map(fill, _by_image(list(enumerate(stack.frames)))))
+        conflicts = sum(pool.map(compare, _by_image(stack.repeats)))
+    fault = None
+    if undecoded:
+        fault = Refusal(Reason.CORRUPT_PIXELS, f"{undecoded} of {len(hu)} slices could not be decoded")
+    elif conflicts:
+        fault = Refusal(Reason.IRREGULAR_GEOMETRY, f"{conflicts} slices share a position with a different image")
+    return Pixels(hu, undecoded, fault)
+
+
+def is_lossy(stack: Stack) -> bool:
+    headers = {id(frame.image): frame.image.header for frame in stack.frames}.values()
+    return any(
+        text(header, "LossyImageCompression") == "01" or text(header.file_meta, "TransferSyntaxUID") in _LOSSY_SYNTAXES
+        for header in headers
+    )
+
+
+def _by_image(slots: list[tuple[int, Frame]]) -> list[list[tuple[int, Frame]]]:
+    groups: dict[Image, list[tuple[int, Frame]]] = defaultdict(list)
+    for slot in slots:
+        groups[slot[1].image].append(slot)
+    return [sorted(group, key=lambda slot: slot[1].index) for group in groups.values()]
+
+
+def _planes(slots: list[tuple[int, Frame]]) -> Iterator[NDArray[np.int16]]:
+    frames = [frame for _, frame in slots]
+    dataset = dcmread(frames[0].image.path, force=True)
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        implicit = dataset.original_encoding[0]
+        dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+    for frame, stored in zip(frames, iter_pixels(dataset, indices=[frame.index for frame in frames]), strict=True):
+        yield _to_hu(stored.reshape(frame.shape), frame)
+
+
+def _to_hu(stored: NDArray[Any], frame: Frame) -> NDArray[np.int16]:
+    hu = np.rint(stored * np.float32(frame.slope) + np.float32(frame.intercept)).clip(AIR_HU, 32767).astype(np.int16)
+    padding = value(frame.image.header, "PixelPaddingValue")
+    # Some files declare a padding value that they never pad with, and that tissue has too.
+    if isinstance(padding, int) and stored[0, 0] == padding:
+        hu[stored == padding] = AIR_HU
+    return hu

@@ -1,0 +1,62 @@
+"""Files that survive a power cut, under names that a sender cannot choose."""
+
+import hashlib
+import os
+import re
+import tempfile
+from pathlib import Path
+
+PARTIAL = ".partial"
+
+
+def name_for(uid: str) -> str:
+    """The UID itself where it is well formed, and else a digest of it: a UID is not trusted as a path."""
+    return (
+        uid
+        if re.fullmatch(r"[0-9][0-9.]{0,63}", uid)
+        else hashlib.sha256(uid.encode(errors="replace")).hexdigest()[:32]
+    )
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    """Put the whole file in place, or leave what was there. Returns once it is on the disk."""
+    _make_folder(path.parent)
+    handle, partial = tempfile.mkstemp(PARTIAL, dir=path.parent)
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(handle)
+        Path(partial).replace(path)
+    except OSError:
+        Path(partial).unlink(missing_ok=True)
+        raise
+    _sync_folder(path.parent)
+
+
+class Spool:
+    """Received objects, undecoded, as ROOT/study/series/instance.dcm."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def put(self, study_uid: str, series_uid: str, sop_uid: str, data: bytes) -> None:
+        write_durably(self.root / name_for(study_uid) / name_for(series_uid) / f"{name_for(sop_uid)}.dcm", data)
+
+    def files(self, study_uid: str, series_uid: str) -> list[Path]:
+        return sorted((self.root / name_for(study_uid) / name_for(series_uid)).glob("*.dcm"))
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)

@@ -1,0 +1,177 @@
+"""Write a result as a Comprehensive 3D SR after TID 1500."""
+
+import highdicom as hd
+import numpy as np
+from pydicom import Dataset, uid
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+
+from dicom_node.files import text
+from dicom_node.report import DISCLAIMER, PRODUCT, Finding, Report, frame_numbers
+
+_DEVICE_UID = "2.25.145839027761934502817366459120384756201"
+_PRIVATE = "99PULMONODE"
+_CT = Code("25045-6", "LN", "CT unspecified body region")
+_MM = Code("mm", "UCUM", "millimeter")
+_MM3 = Code("mm3", "UCUM", "cubic millimeter")
+_HU = Code("[hnsf'U]", "UCUM", "Hounsfield unit")
+_PERCENT = Code("%", "UCUM", "percent")
+_BOX = Code("75958009", "SCT", "Bounded by")
+_ATTENUATION = Code("RID6037", "RADLEX", "Attenuation characteristic")
+_TYPES = {
+    "solid": Code("RID50151", "RADLEX", "solid pulmonary nodule"),
+    "part-solid": Code("RID50152", "RADLEX", "part-solid pulmonary nodule"),
+    "non-solid": Code("RID50153", "RADLEX", "non-solid pulmonary nodule"),
+}
+_SIDES = {"left": codes.SCT.Left, "right": codes.SCT.Right}
+_MEAN_DIAMETER = Code("MEANDIAM", _PRIVATE, "Mean of long and short axis")
+_SOLID_VOLUME = Code("SOLIDVOL", _PRIVATE, "Volume of solid core")
+_SOLID_LONG_AXIS = Code("SOLIDAXIS", _PRIVATE, "Long axis of solid core")
+_CALCIFICATION = Code("CALCIFIED", _PRIVATE, "Calcification suspected")
+_CAD_SUMMARY = Code("111017", "DCM", "CAD Processing and Findings Summary")
+_CLEAR = Code("111241", "DCM", "All algorithms succeeded; without findings")
+_FOUND = Code("111242", "DCM", "All algorithms succeeded; with findings")
+_NOT_ANALYZED = Code("111245", "DCM", "No algorithms succeeded; without findings")
+_BOX_MARGIN_MM = 3
+
+
+def summary(report: Report) -> str:
+    if report.refusal:
+        return (
+            f"NOT ANALYZED ({report.refusal.reason}): {report.refusal.detail}. "
+            "This says nothing about whether there are nodules."
+        )
+    count = len(report.findings)
+    found = f"{count} nodule candidate{'s' * (count > 1)} detected" if count else "No candidates detected"
+    searched = "The search covers nodules and masses of {} to {} mm.".format(*report.size_range_mm)
+    return f"{found}; this does not exclude {'other ' * bool(count)}nodules. {searched}"
+
+
+def build_sr(report: Report, seg: Dataset | None) -> hd.sr.Comprehensive3DSR:
+    """A summary, then two groups for each nodule: viewers tabulate the volumetric one and draw the planar one."""
+    groups = [_summary_group(report)]
+    library = []
+    if report.stack:
+        levels = [finding.key_slice for finding in report.findings] or [0]
+        frames = {report.stack.frames[level].image: report.stack.frames[level] for level in levels}
+        library = [report.source_slice(frame) for frame in frames.values()]
+    for number, finding in enumerate(report.findings, 1):
+        assert seg
+        groups += [_volume_group(report, number, finding, seg), _box_group(report, number, finding)]
+    images = (
+        {frame.image: frame.image.header for frame in report.stack.frames}.values() if report.stack else [report.header]
+    )
+    observer = hd.sr.DeviceObserverIdentifyingAttributes(_DEVICE_UID, name=PRODUCT, model_name=PRODUCT)
+    content = hd.sr.MeasurementReport(
+        observation_context=hd.sr.ObservationContext(
+            observer_device_context=hd.sr.ObserverContext(codes.DCM.Device, observer)
+        ),
+        procedure_reported=_CT,
+        imaging_measurements=groups,
+        referenced_images=library,
+    )
+    if not library:  # Some viewers fail on a report without an image library, even an empty one.
+        empty = hd.sr.ContainerContentItem(codes.DCM.ImageLibrary, relationship_type="CONTAINS")
+        content[0].ContentSequence.insert(len(content[0].ContentSequence) - 1, empty)
+    sr = hd.sr.Comprehensive3DSR(
+        evidence=[report.source(header) for header in images] + ([seg] if seg else []),
+        content=content,
+        is_complete=True,
+        previous_versions=_predecessors(report),
+        coding_schemes=[hd.coding_schemes.CodingSchemeIdentificationItem(_PRIVATE, name=f"{PRODUCT} codes")],
+        **report.new_series(1, "NOT ANALYZED" if report.refusal else "lung nodules"),
+    )
+    return sr
+
+
+def _summary_group(report: Report) -> hd.sr.MeasurementsAndQualitativeEvaluations:
+    outcome = _NOT_ANALYZED if report.refusal else _FOUND if report.findings else _CLEAR
+    group = hd.sr.MeasurementsAndQualitativeEvaluations(
+        tracking_identifier=hd.sr.TrackingIdentifier(uid.generate_uid(None), "Summary"),
+        algorithm_id=_algorithm(report),
+        qualitative_evaluations=[hd.sr.QualitativeEvaluation(_CAD_SUMMARY, outcome)],
+    )
+    number = text(report.header, "SeriesNumber")
+    source = [f"Source: series {number}."] if number.isascii() and number.isdigit() else []
+    for line in (summary(report), *(f"Warning: {warning}." for warning in report.warnings), *source, DISCLAIMER):
+        group[0].ContentSequence.append(hd.sr.TextContentItem(codes.DCM.Comment, line, relationship_type="CONTAINS"))
+    return group
+
+
+def _volume_group(
+    report: Report, number: int, finding: Finding, seg: Dataset
+) -> hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
+    measurements = [
+        hd.sr.Measurement(
+            codes.SCT.Volume, finding.volume_mm3, _MM3, method=codes.DCM.SumOfSegmentedVoxelMethodForVolume
+        ),
+        *_axes(finding),
+        hd.sr.Measurement(_MEAN_DIAMETER, finding.mean_diameter_mm, _MM),
+        hd.sr.Measurement(codes.DCM.AttenuationCoefficient, finding.mean_hu, _HU, derivation=codes.SCT.Mean),
+        hd.sr.Measurement(codes.DCM.CertaintyOfFinding, round(100 * finding.score, 1), _PERCENT),
+    ]
+    if finding.solid_volume_mm3 is not None and finding.solid_long_axis_mm is not None:
+        measurements += [
+            hd.sr.Measurement(_SOLID_VOLUME, finding.solid_volume_mm3, _MM3),
+            hd.sr.Measurement(_SOLID_LONG_AXIS, finding.solid_long_axis_mm, _MM),
+        ]
+    source = hd.sr.SourceSeriesForSegmentation(text(report.header, "SeriesInstanceUID"))
+    return hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+        tracking_identifier=hd.sr.TrackingIdentifier(finding.tracking_uid, f"Nodule {number}"),
+        referenced_segment=hd.sr.ReferencedSegment(seg.SOPClassUID, seg.SOPInstanceUID, number, source_series=source),
+        finding_type=codes.SCT.Nodule,
+        finding_sites=[_site(finding)],
+        algorithm_id=_algorithm(report),
+        measurements=measurements,
+        qualitative_evaluations=[
+            hd.sr.QualitativeEvaluation(_ATTENUATION, _TYPES[finding.type]),
+            hd.sr.QualitativeEvaluation(_CALCIFICATION, codes.SCT.Yes if finding.calcified else codes.SCT.No),
+        ],
+    )
+
+
+def _box_group(report: Report, number: int, finding: Finding) -> hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations:
+    assert report.stack
+    frame = report.stack.frames[finding.key_slice]
+    pixels = np.argwhere(finding.mask[finding.key_slice - finding.box[0].start]) + [
+        side.start for side in finding.box[1:]
+    ]
+    margin = np.round(_BOX_MARGIN_MM / frame.pixel_mm)
+    top, left = np.maximum(pixels.min(axis=0) - margin, 0)
+    bottom, right = np.minimum(pixels.max(axis=0) + 1 + margin, frame.shape)
+    corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom], [left, top]])
+    source = report.source(frame.image.header)
+    image = hd.sr.SourceImageForRegion(source.SOPClassUID, source.SOPInstanceUID, frame_numbers(frame))
+    return hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
+        tracking_identifier=hd.sr.TrackingIdentifier(finding.tracking_uid, f"Nodule {number}"),
+        referenced_region=hd.sr.ImageRegion("POLYLINE", corners, image),
+        geometric_purpose=_BOX,
+        finding_type=codes.SCT.Nodule,
+        finding_sites=[_site(finding)],
+        measurements=_axes(finding),
+    )
+
+
+def _axes(finding: Finding) -> list[hd.sr.Measurement]:
+    return [
+        hd.sr.Measurement(codes.SCT.LongAxis, finding.long_axis_mm, _MM),
+        hd.sr.Measurement(codes.SCT.ShortAxis, finding.short_axis_mm, _MM),
+    ]
+
+
+def _site(finding: Finding) -> hd.sr.FindingSite:
+    return hd.sr.FindingSite(codes.SCT.Lung, _SIDES[finding.side] if finding.side else None)
+
+
+def _algorithm(report: Report) -> hd.sr.AlgorithmIdentification:
+    return hd.sr.AlgorithmIdentification(PRODUCT, report.algorithm_version, [f"min_score={report.min_score:g}"])
+
+
+def _predecessors(report: Report) -> list[Dataset] | None:
+    if not report.predecessor:
+        return None
+    earlier = Dataset()
+    earlier.StudyInstanceUID = report.identity.StudyInstanceUID
+    earlier.SeriesInstanceUID, earlier.SOPInstanceUID = report.predecessor.series_uid, report.predecessor.sop_uid
+    earlier.SOPClassUID = uid.Comprehensive3DSRStorage
+    return [earlier]

@@ -1,0 +1,7 @@
+"""Run the revisions on the connection that the caller passes in."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], render_as_batch=True)
+with context.begin_transaction():
+    context.run_migrations()

@@ -1,0 +1,1 @@
+"""The networks, their weights, the pipeline, training and FROC. No DICOM, SQL or Celery."""

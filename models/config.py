@@ -1,0 +1,90 @@
+"""The shape of each network and how it is trained. A weights file carries its stage's configuration."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, ClassVar
+
+
+class StageName(StrEnum):
+    """In the order of training."""
+
+    DETECTOR = "detector"
+    SLICE_FILTER = "slice_filter"
+    ACNN = "acnn"
+    SEGMENTER = "segmenter"
+    TEXTURE = "texture"
+    CALIBRATION = "calibration"
+
+
+class _Strict:
+    __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}  # A misspelt key in a file is an error.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule(_Strict):
+    steps: int
+    learning_rate: float = 0.002
+    weight_decay: float = 0.05
+
+    def __post_init__(self) -> None:
+        if self.steps < 1 or self.learning_rate <= 0:
+            raise ValueError("steps and learning_rate must be above 0")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilterConfig(Schedule):
+    steps: int = 2000
+    widths: tuple[int, int] = (16, 32)
+    keep_share: float = 0.995
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectorConfig(Schedule):
+    steps: int = 16000
+    widths: tuple[int, int, int] = (32, 64, 96)
+    mining_rounds: int = 5
+    paste_share: float = 0.12
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemberConfig(_Strict):
+    """One CNN of the A-CNN. A layer is (channels, kernel), or (0, n) for max pooling by n."""
+
+    field_mm: float
+    size: int = 24
+    layers: tuple[tuple[int, int], ...] = ((16, 3), (0, 2), (32, 3), (32, 3), (0, 2), (64, 3), (64, 3), (0, 2), (96, 3))
+    padded: bool = True
+    batch_norm: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class AcnnConfig(Schedule):
+    steps: int = 4000
+    members: tuple[MemberConfig, ...] = field(
+        default_factory=lambda: tuple(MemberConfig(field_mm=field_mm) for field_mm in (32, 20, 48))
+    )
+    unsharp: float = 0.0
+    relu_jitter: float = 0.1
+    boost_rate: float = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmenterConfig(Schedule):
+    steps: int = 3000
+    widths: tuple[int, int, int] = (32, 48, 64)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextureConfig(Schedule):
+    steps: int = 1500
+    learning_rate: float = 0.01
+    width: int = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig(_Strict):
+    slice_filter: FilterConfig = FilterConfig()
+    detector: DetectorConfig = DetectorConfig()
+    acnn: AcnnConfig = field(default_factory=AcnnConfig)
+    segmenter: SegmenterConfig = SegmenterConfig()
+    texture: TextureConfig = TextureConfig()

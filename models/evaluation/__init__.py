@@ -1,0 +1,1 @@
+"""Scoring of detection and measurement against reference labels."""

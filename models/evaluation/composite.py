@@ -1,0 +1,92 @@
+"""Set cubes into whole scans where the surroundings match, so that they pass through every stage."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy import ndimage, signal
+
+from models.errors import DataError
+from models.training.dataset import Case, Labels
+from models.volume import COARSE_MM, Bools, Floats, Volume, as_tensor, cut, to_coarse, window
+
+_SIDE = 48
+_CELLS = _SIDE // COARSE_MM
+_FEATHER = 6
+_A_SCAN = 9
+_SPARE_MM = 15
+
+
+def composites(cubes: Sequence[Case], hosts: Sequence[Case]) -> Iterator[tuple[Case, list[Case]]]:
+    """Copies of the hosts whose only reference nodules are those of the cubes set into them, in order."""
+    waiting, fruitless = list(cubes), 0
+    for turn in range(len(cubes) * len(hosts)):
+        if not waiting:
+            return
+        if fruitless == len(hosts):
+            raise DataError("the validation scans have no room for the validation cubes")
+        case, placed = _fill(hosts[turn % len(hosts)], waiting[:_A_SCAN])
+        waiting = [cube for cube in waiting if cube not in placed]
+        fruitless = 0 if placed else fruitless + 1
+        if placed:
+            yield case, placed
+
+
+def _fill(host: Case, cubes: list[Case]) -> tuple[Case, list[Case]]:
+    hu, coarse = np.array(host.volume.hu), _levels(host.chest.coarse)
+    if min(coarse.shape) <= _CELLS + 1:
+        return host, []
+    # Indexed by a block's first cell. Places are not picked by the search region, which is under test.
+    free = _by_first_cell(ndimage.maximum_filter(host.chest.lungs, 9))
+    for row in host.labels.nodules:
+        _reserve(
+            free, host.chest.coarse.to_index(row[:3]) - _CELLS / 2, (_SIDE / 2 + _SPARE_MM + row[3] / 2) / COARSE_MM
+        )
+    placed, nodules = [], []
+    for cube in cubes:
+        if not free.any():
+            break
+        nodule = cube.own_nodule
+        center = cube.volume.to_index(nodule[:3])
+        first = np.round(center - (_SIDE - 1) / 2).astype(int)
+        block = cut(cube.volume.hu, first, _SIDE)
+        cell = np.array(
+            np.unravel_index(np.where(free, _mismatch(coarse, block, nodule[3]), np.inf).argmin(), free.shape)
+        )
+        box = tuple(slice(at, at + _SIDE) for at in cell * COARSE_MM)
+        hu[box] = as_tensor(hu[box]).lerp(block, _alpha()).round().numpy()
+        _reserve(free, cell, _CELLS)
+        placed.append(cube)
+        nodules.append([*host.volume.to_lps(cell * COARSE_MM + center - first), nodule[3]])
+    labels = Labels(np.reshape(nodules, (-1, 4)), np.empty((0, 4)))
+    return replace(host, volume=Volume(hu, host.volume.affine), labels=labels), placed
+
+
+def _levels(volume: Volume) -> Floats:
+    return np.asarray(window(as_tensor(volume.hu).clamp(max=100)).numpy())
+
+
+def _mismatch(coarse: Floats, block: torch.Tensor, diameter_mm: float) -> Floats:
+    """Squared difference, but for a constant, between the host and the block outside its nodule."""
+    template = _levels(to_coarse(Volume(block.short().numpy(), np.eye(4))))
+    radius_mm = np.linalg.norm(np.indices(template.shape) - (_CELLS - 1) / 2, axis=0) * COARSE_MM
+    shell = (radius_mm > diameter_mm / 2 + 3).astype(np.float32)
+    squares, products = (
+        signal.correlate(host, kernel, "valid", "fft")
+        for host, kernel in ((coarse**2, shell), (coarse, shell * template))
+    )
+    return np.asarray(squares - 2 * products)[:-1, :-1, :-1]
+
+
+def _by_first_cell(mask: Bools) -> Bools:
+    return mask[tuple(slice(_CELLS // 2, n - _CELLS // 2) for n in mask.shape)].copy()
+
+
+def _reserve(free: Bools, cell: Floats, reach: float) -> None:
+    free[tuple(slice(max(round(at - reach), 0), max(round(at + reach), 0)) for at in cell)] = False
+
+
+def _alpha() -> torch.Tensor:
+    ramp = ((_SIDE / 2 - (torch.arange(_SIDE) - (_SIDE - 1) / 2).abs()) / _FEATHER).clamp(max=1)
+    return ramp[:, None, None] * ramp[:, None] * ramp

@@ -1,0 +1,145 @@
+"""From a prepared chest to measured nodules: slice filter, detector, A-CNN, outline."""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from models import calibration
+from models.acnn import Acnn
+from models.calibration import Calibration
+from models.detector import Detector, Mark, distinct
+from models.lungs import Chest, Side
+from models.measure import Measures, measure
+from models.segmenter import Outline, Segmenter
+from models.slice_filter import SliceFilter
+from models.store import Stage
+from models.texture import Texture
+from models.volume import Floats, Volume
+
+MAX_NODULES = 100
+SIZE_RANGE_MM = (3, 90)
+STAGES: tuple[type[Stage], ...] = (SliceFilter, Detector, Acnn, Segmenter, Texture)
+_MIN_LOGIT = -8.0
+_MAX_PROPOSALS = 130
+_SECOND_LOOK_LOGIT = -4.0  # The A-CNN cannot lift a mark from below this, so it is not asked.
+_UNSEEN_LOGIT = -6.0
+_SURE_MASS_SCORE = 0.3
+
+
+@dataclass(frozen=True)
+class Candidate:
+    mark: Mark
+    acnn_logit: float
+    score: float
+
+
+@dataclass(frozen=True)
+class Nodule:
+    score: float
+    center_lps_mm: Floats
+    side: Side | None
+    outline: Outline
+    measures: Measures
+
+
+@dataclass
+class Timer:
+    """Seconds spent in each step."""
+
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @contextmanager
+    def __call__(self, step: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[step] = self.seconds.get(step, 0) + time.perf_counter() - start
+
+
+@dataclass(frozen=True)
+class Finder:
+    """The stages that find and score nodules."""
+
+    slice_filter: SliceFilter
+    detector: Detector
+    acnn: Acnn
+    calibration: Calibration
+
+    def candidates(self, chest: Chest, timer: Timer) -> list[Candidate]:
+        """One candidate for each lesion, best first."""
+        with timer("slice_filter"):
+            ranges = self.slice_filter.ranges(chest)
+        with timer("detector"):
+            marks = self.detector.find(chest, ranges, _MIN_LOGIT)
+        with timer("acnn"):
+            return self.rescore(chest, marks)
+
+    def rescore(self, chest: Chest, marks: list[Mark]) -> list[Candidate]:
+        marks = sorted(marks, key=lambda mark: -mark.logit)[:_MAX_PROPOSALS]
+        first = np.array([mark.logit for mark in marks])
+        second = np.full(len(marks), _UNSEEN_LOGIT)
+        asked = int((first >= _SECOND_LOOK_LOGIT).sum())
+        second[:asked] = self.acnn.logits(chest, marks[:asked])
+        scores = self.calibration.scores(first, second)
+        return merge([Candidate(*row) for row in zip(marks, second.tolist(), scores.tolist(), strict=True)])
+
+
+def merge(candidates: list[Candidate]) -> list[Candidate]:
+    """A convincing mass stands for the marks on its parts, with the best score among them."""
+    ranked = sorted(candidates, key=lambda c: (not (c.mark.mass and c.score >= _SURE_MASS_SCORE), -c.score))
+    best: dict[int, Candidate] = {}
+    for candidate, owner in zip(ranked, distinct([candidate.mark for candidate in ranked]), strict=True):
+        kept = best.setdefault(owner, candidate)
+        best[owner] = replace(kept, score=max(kept.score, candidate.score))
+    return sorted(best.values(), key=lambda candidate: -candidate.score)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    finder: Finder
+    segmenter: Segmenter
+    texture: Texture
+    version: str
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> "Pipeline":
+        finder = load_finder(folder, device, Calibration.load(folder))
+        segmenter, texture = Segmenter.load(folder, device), Texture.load(folder, device)
+        digest = hashlib.sha256()
+        for path in [*(stage.path(folder) for stage in STAGES), folder / calibration.FILE]:
+            digest.update(path.read_bytes())
+        return cls(finder, segmenter, texture, digest.hexdigest()[:12])
+
+    @property
+    def min_score(self) -> float:
+        return self.finder.calibration.min_score
+
+    def nodules(self, source: Volume, chest: Chest, min_score: float, timer: Timer) -> list[Nodule]:
+        """The nodules that score at least `min_score`, best first. Their outlines do not overlap."""
+        candidates = [candidate for candidate in self.finder.candidates(chest, timer) if candidate.score >= min_score]
+        nodules: list[Nodule] = []
+        with timer("outline"):
+            taken = np.zeros(source.hu.shape, bool)
+            for candidate in candidates:
+                outline = self.segmenter.outline(chest.fine, source, candidate.mark)
+                mask = outline.mask & ~taken[outline.box]
+                if 2 * mask.sum() <= outline.mask.sum():
+                    continue
+                taken[outline.box] |= mask
+                part, center = source.crop(outline.box), candidate.mark.center_lps_mm
+                measures = measure(part, mask, self.texture.classify(part, mask))
+                nodules.append(
+                    Nodule(candidate.score, center, chest.side_of(center), Outline(outline.box, mask), measures)
+                )
+                if len(nodules) == MAX_NODULES:
+                    break
+        return nodules
+
+
+def load_finder(folder: Path, device: torch.device, scale: Calibration) -> Finder:
+    return Finder(SliceFilter.load(folder, device), Detector.load(folder, device), Acnn.load(folder, device), scale)

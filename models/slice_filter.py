@@ -1,0 +1,58 @@
+"""A 2D classifier that picks the ranges of slices that the detector reads."""
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor, nn
+
+from models.config import FilterConfig
+from models.lungs import Chest
+from models.store import Stage
+from models.volume import COARSE_MM, Floats, as_tensor, bounding_box, window
+
+CONTEXT = (-3, 0, 3)  # The slices above and below tell a vessel from a ball.
+SLICE_STEP = 2
+_MARGIN_SLICES = 8
+_SLICES_AT_ONCE = 8
+
+
+class SliceFilter(Stage):
+    """A slice's logit is the highest of its map's."""
+
+    name = "slice_filter"
+    config_type = FilterConfig
+    threshold: Tensor
+
+    def __init__(self, config: FilterConfig) -> None:
+        super().__init__(config)
+        first, rest = config.widths
+        layers: list[nn.Module] = []
+        for before, after, kernel, stride in (
+            (3, first, 4, 2),
+            (first, rest, 4, 2),
+            (rest, rest, 3, 1),
+            (rest, rest, 3, 1),
+        ):
+            layers += [nn.Conv2d(before, after, kernel, stride, 1, bias=False), nn.BatchNorm2d(after), nn.ReLU(True)]
+        self.net = nn.Sequential(*layers, nn.Conv2d(rest, 1, 1))
+        self.register_buffer("threshold", torch.tensor(-torch.inf))
+
+    def forward(self, hu: Tensor) -> Tensor:
+        maps: Tensor = self.net(window(hu.to(self.device)).contiguous(memory_format=torch.channels_last))
+        return maps.float().amax(dim=(1, 2, 3))
+
+    @torch.inference_mode()
+    def logits(self, chest: Chest) -> Floats:
+        """A logit for each 1 mm slice. Slices outside the search region get minus infinity."""
+        hu = chest.fine.hu
+        logits = np.full(len(hu), -np.inf)
+        levels, *plane = (slice(side.start * COARSE_MM, side.stop * COARSE_MM) for side in bounding_box(chest.region))
+        chosen = np.arange(levels.start, min(levels.stop, len(hu)), SLICE_STEP)
+        for batch in np.array_split(chosen, -(-len(chosen) // _SLICES_AT_ONCE)):
+            around = np.clip(batch[:, None] + CONTEXT, 0, len(hu) - 1)
+            logits[batch] = self(as_tensor(hu[:, plane[0], plane[1]][around])).cpu().numpy()
+        return logits
+
+    def ranges(self, chest: Chest) -> list[range]:
+        kept = ndimage.maximum_filter1d(self.logits(chest) > float(self.threshold), 2 * _MARGIN_SLICES + 1)
+        return [range(run.start, run.stop) for (run,) in ndimage.find_objects(ndimage.label(kept)[0])]

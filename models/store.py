@@ -1,0 +1,78 @@
+"""Weights on disk: one safetensors file for each stage, with its configuration inside."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save
+from torch import nn
+
+from models.errors import ModelError
+
+SHIPPED = Path(__file__).with_name("weights")
+FORMAT = 1
+
+
+class Stage(nn.Module):
+    """A network that can be rebuilt from its file alone."""
+
+    name: ClassVar[str]
+    config_type: ClassVar[Any]
+
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        self.config = config
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @classmethod
+    def path(cls, folder: Path) -> Path:
+        return folder / f"{cls.name}.safetensors"
+
+    @classmethod
+    def parse_config(cls, fields: dict[str, Any]) -> Any:
+        return cls.config_type(**fields)
+
+    def place(self, device: torch.device) -> Self:
+        """Move to a device, channels last, which is the fastest layout for 3D convolutions."""
+        for module in self.modules():
+            if isinstance(module, nn.Conv3d):
+                module.weight.data = module.weight.data.to(memory_format=torch.channels_last_3d)
+        return self.to(device)
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        tensors = {key: value.cpu().contiguous() for key, value in self.state_dict().items()}
+        header = json.dumps({"format": FORMAT, "config": asdict(self.config)})
+        partial = self.path(folder).with_suffix(".partial")
+        partial.write_bytes(save(tensors, {"pulmonode": header}))
+        partial.replace(self.path(folder))
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> Self:
+        path = cls.path(folder)
+        try:
+            with safe_open(path, "pt") as file:
+                header = json.loads(file.metadata()["pulmonode"])
+            if header["format"] > FORMAT:
+                raise ModelError(f"{path} was written by a newer release of Pulmonode")
+            stage = cls(cls.parse_config(header["config"]))
+            stage.load_state_dict(load_file(path))
+        except (OSError, SafetensorError, KeyError, TypeError, RuntimeError) as error:
+            raise ModelError(f"{path} is not a usable {cls.name} model: {error}") from error
+        return stage.place(device).eval()
+
+
+def pick_device(name: str) -> torch.device:
+    """`auto` is CUDA where there is one, and else the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise ModelError(f"device {name!r} is not available: use auto, cpu, cuda or cuda:N") from error

@@ -1,0 +1,1 @@
+"""Datasets, augmentation and the training of each stage."""

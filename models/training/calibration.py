@@ -1,0 +1,38 @@
+"""Fit the final score, and its default threshold, on the validation patients."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import minimize
+
+from models.calibration import Calibration
+from models.evaluation import froc
+from models.evaluation.detection import nodule_weight, values
+from models.evaluation.trial import Seen, Trial
+from models.volume import Floats
+
+FALSE_MARKS_A_SCAN = 1.0
+_PULL = 0.5  # Towards equal weights: a few scans cannot settle which stage to trust more.
+
+
+def calibrate(trial: Trial) -> Calibration:
+    """Logistic regression on both logits, then the threshold for one false mark a scan."""
+    hits = [nodule for nodule in trial.nodules if nodule.score > froc.MISSED]
+    seen = hits + [mark for scan in trial.false_marks for mark in scan]
+    logits = np.column_stack(_logits(seen))
+    is_nodule = np.arange(len(seen)) < len(hits)
+    weights = np.where(is_nodule, nodule_weight(trial), 1.0)
+
+    def cost(fit: Floats) -> float:
+        margins = (logits @ fit[:2] + fit[2]) * np.where(is_nodule, 1, -1)
+        return float(weights @ np.logaddexp(0, -margins) + _PULL * (fit[0] - fit[1]) ** 2 + 1e-3 * fit @ fit)
+
+    best = minimize(cost, np.array([0.5, 0.5, 0.0]), bounds=[(0.05, None), (0.05, None), (None, None)])
+    fitted = Calibration(*np.round(best.x, 4).tolist())
+    false_scores = [fitted.scores(*_logits(scan)) for scan in trial.false_marks]
+    (first_too_many,) = froc.thresholds(false_scores, [FALSE_MARKS_A_SCAN])
+    return replace(fitted, min_score=float(np.clip(np.ceil(first_too_many * 100 + 0.5) / 100, 0.02, 0.9)))
+
+
+def _logits(seen: list[Seen]) -> tuple[Floats, Floats]:
+    return values(seen, "detector_logit"), values(seen, "acnn_logit")

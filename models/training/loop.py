@@ -1,0 +1,89 @@
+"""The training loop that every stage shares: seeded, resumable, in mixed precision where asked."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from models.config import Schedule
+from models.errors import DataError
+
+Progress = Callable[[str, int, int], None]
+"""Told what is being done, and how many of how many steps are over."""
+
+_CHECKPOINT_STEPS = 200
+_WARM_UP_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Run:
+    out: Path
+    device: torch.device
+    seed: int = 0
+    mixed_precision: bool = False
+    start_from: Path | None = None
+    data_fingerprint: str = ""
+    progress: Progress = lambda what, done, total: None
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed_precision)
+
+    def checkpoint(self, name: str) -> Path:
+        return self.out / "checkpoints" / f"{name}.pt"
+
+
+def fit(
+    run: Run,
+    name: str,
+    net: nn.Module,
+    schedule: Schedule,
+    loss_at: Callable[[int, Generator], Tensor],
+    memory: dict[str, Any] | None = None,
+) -> None:
+    """Train with AdamW on a cosine schedule. `memory` is the caller's state, kept in the checkpoint.
+
+    Each step seeds itself, so a run that was stopped and resumed equals one that never was.
+    """
+    memory = {} if memory is None else memory
+    groups = [
+        {
+            "params": [p for p in net.parameters() if (p.ndim > 1) == decays],
+            "weight_decay": schedule.weight_decay * decays,
+        }
+        for decays in (True, False)
+    ]
+    optimizer = torch.optim.AdamW(groups, fused=True)
+    path, recipe, done = run.checkpoint(name), f"{schedule} {run.seed} {run.data_fingerprint}", 0
+    if path.exists():
+        saved = torch.load(path, map_location="cpu")
+        if saved["recipe"] != recipe:
+            raise DataError(f"{path} belongs to a run with other settings or data: delete it, or choose another --out")
+        net.load_state_dict(saved["net"])
+        optimizer.load_state_dict(saved["optimizer"])
+        memory.update(saved["memory"])
+        done = saved["done"]
+    for step in range(done, schedule.steps):
+        rng = np.random.default_rng([run.seed, step, *name.encode()])
+        torch.manual_seed(rng.integers(2**31))
+        ramp = min((step + 1) / _WARM_UP_STEPS, (1 + math.cos(math.pi * step / schedule.steps)) / 2)
+        for group in optimizer.param_groups:
+            group["lr"] = schedule.learning_rate * ramp
+        net.train()
+        loss = loss_at(step, rng)
+        optimizer.zero_grad()
+        torch.autograd.backward(loss)
+        nn.utils.clip_grad_norm_(net.parameters(), 5.0)
+        optimizer.step()
+        if (step + 1) % _CHECKPOINT_STEPS == 0 or step + 1 == schedule.steps:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            state = {"net": net.state_dict(), "optimizer": optimizer.state_dict(), "memory": memory}
+            torch.save(state | {"recipe": recipe, "done": step + 1}, path.with_suffix(".partial"))
+            path.with_suffix(".partial").replace(path)
+        run.progress(name, step + 1, schedule.steps)
+    net.eval()

@@ -1,0 +1,58 @@
+"""Train the stages of a model, each into its own file."""
+
+from typing import TypeVar
+
+import torch
+
+from models.acnn import Acnn
+from models.calibration import Calibration
+from models.config import ModelConfig, StageName
+from models.detector import Detector
+from models.errors import DataError, ModelError
+from models.evaluation.trial import run_trial
+from models.pipeline import load_finder
+from models.segmenter import Segmenter
+from models.slice_filter import SliceFilter
+from models.store import SHIPPED, Stage
+from models.texture import Texture
+from models.training import acnn, detector, outlines, slice_filter
+from models.training.calibration import calibrate
+from models.training.dataset import Dataset
+from models.training.loop import Run
+
+S = TypeVar("S", bound=Stage)
+
+
+def train_stage(run: Run, name: StageName, config: ModelConfig, training: Dataset, validation: Dataset) -> None:
+    torch.manual_seed(run.seed)
+    if not validation.cases:
+        raise DataError("no patient is in the validation fold: choose another --fold")
+    trained: Stage | Calibration
+    match name:
+        case StageName.DETECTOR:
+            detector.train(run, trained := _start(run, Detector(config.detector)), training)
+        case StageName.SLICE_FILTER:
+            slice_filter.train(run, trained := _start(run, SliceFilter(config.slice_filter)), training, validation)
+        case StageName.ACNN:
+            acnn.train(run, trained := _start(run, Acnn(config.acnn)), Detector.load(run.out, run.device), training)
+        case StageName.SEGMENTER if training.outlined_in_context():
+            outlines.train_segmenter(run, trained := _start(run, Segmenter(config.segmenter)), training)
+        case StageName.TEXTURE if training.outlined:
+            outlines.train_texture(run, trained := _start(run, Texture(config.texture)), training)
+        case StageName.SEGMENTER | StageName.TEXTURE:
+            run.progress(f"{name}: copied, as the dataset has no outlines", 1, 1)
+            trained = (Segmenter if name is StageName.SEGMENTER else Texture).load(
+                run.start_from or SHIPPED, run.device
+            )
+        case StageName.CALIBRATION:
+            trained = calibrate(run_trial(load_finder(run.out, run.device, Calibration()), validation, run.progress))
+    trained.save(run.out)
+
+
+def _start(run: Run, stage: S) -> S:
+    if run.start_from:
+        try:
+            stage.load_state_dict(stage.load(run.start_from, run.device).state_dict())
+        except RuntimeError as error:
+            raise ModelError(f"the {stage.name} in {run.start_from} has other widths than those configured") from error
+    return stage.place(run.device)

@@ -1,0 +1,34 @@
+"""The small 3D U-Net that the detector and the segmenter share."""
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+STRIDE = 2
+ALIGNMENT = 8
+
+
+def _conv(before: int, after: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv3d(before, after, kernel, stride, padding=1, bias=False), nn.BatchNorm3d(after), nn.ReLU(inplace=True)
+    )
+
+
+class UNet(nn.Module):
+    """Takes sides that are multiples of 8, and answers on a grid of half the resolution."""
+
+    def __init__(self, widths: tuple[int, int, int], outputs: int) -> None:
+        super().__init__()
+        top, middle, bottom = widths
+        self.down1 = nn.Sequential(_conv(1, top, 4, STRIDE), _conv(top, top))
+        self.down2 = nn.Sequential(_conv(top, middle, 4, 2), _conv(middle, middle))
+        self.down3 = nn.Sequential(_conv(middle, bottom, 4, 2), _conv(bottom, bottom))
+        self.lift2, self.up2 = nn.Conv3d(bottom, middle, 1), _conv(middle, middle)
+        self.lift1, self.up1 = nn.Conv3d(middle, top, 1), _conv(top, top)
+        self.head = nn.Conv3d(top, outputs, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        top = self.down1(x)
+        middle = self.down2(top)
+        middle = self.up2(F.interpolate(self.lift2(self.down3(middle)), scale_factor=2).add_(middle))
+        out: Tensor = self.head(self.up1(F.interpolate(self.lift1(middle), scale_factor=2).add_(top)))
+        return out.float()

@@ -1,0 +1,80 @@
+"""`pulmonode analyze`: the pipeline on folders, without a server."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from plugin.cli.common import Device, Model, console, counted, print_table, printable, progress_bars
+from plugin.errors import UserError
+
+_UNREADABLE_SHOWN = 5
+
+
+def analyze(
+    paths: Annotated[list[Path], typer.Argument(exists=True, help="DICOM files, or folders to search.")],
+    out: Annotated[Path, typer.Option(file_okay=False, help="Results go to OUT/<SeriesInstanceUID>/.")],
+    min_score: Annotated[
+        float | None, typer.Option(min=0, max=1, help="List marks from this score on. 0 lists the best 100.")
+    ] = None,
+    device: Device = "auto",
+    model: Model = None,
+) -> None:
+    """Find the nodules in CT series on disk. Exits with 1 if a study could not be analysed."""
+    from dicom_node.files import find_series, walk
+    from dicom_node.report import DISCLAIMER
+    from plugin.analysis import load_analyzer
+    from plugin.folders import analyze_study
+    from plugin.logs import silence_libraries
+
+    silence_libraries()
+    analyzer = load_analyzer(model, device, min_score)
+    out.mkdir(parents=True, exist_ok=True)
+    troubled = False
+    with progress_bars() as progress:
+        start, files = time.perf_counter(), list(walk(paths))
+        found = find_series(counted(files, "reading headers", progress))
+        file_s = (time.perf_counter() - start) / max(len(files), 1)
+        for path in found.unreadable[:_UNREADABLE_SHOWN]:
+            console(stderr=True).print(printable(f"warning: {path} is damaged or lacks its UIDs, and was left out"))
+        if more := found.unreadable[_UNREADABLE_SHOWN:]:
+            console(stderr=True).print(f"warning: so were {len(more)} more files")
+        if not found.studies:
+            raise UserError(f"there is no CT image among the {len(files)} files")
+        for study in counted(found.studies.values(), "analysing studies", progress):
+            summaries = analyze_study(analyzer, study, out, file_s * sum(len(series.images) for series in study))
+            statuses = {summary["status"] for summary in summaries.values()}
+            troubled |= "analyzed" not in statuses and statuses != {"skipped"}
+            for uid, summary in summaries.items():
+                show_findings(uid, summary)
+    console().print(f"Results are in {out}. {DISCLAIMER}")
+    raise typer.Exit(int(troubled))
+
+
+def show_findings(series_uid: str, summary: dict[str, Any]) -> None:
+    out, nodules = console(), summary["nodules"]
+    out.print(printable(f"Series {series_uid}"), style="bold")
+    if summary["reason"]:
+        out.print(f"{summary['status']} ({summary['reason']}): {summary['detail']}\n")
+        return
+    for warning in summary["warnings"]:
+        out.print(f"Warning: {warning}", style="yellow")
+    if not nodules:
+        out.print("No candidates detected; this does not exclude nodules.\n")
+        return
+    columns = ["#", "Score", "Side", "Type", "Axes mm", "Volume mm3", "HU", "Centre, LPS mm"]
+    print_table("", columns, (_row(number, nodule) for number, nodule in enumerate(nodules, 1)))
+
+
+def _row(number: int, nodule: dict[str, Any]) -> list[object]:
+    return [
+        number,
+        f"{nodule['score']:.2f}",
+        nodule["side"],
+        nodule["type"] + ", calcified" * nodule["calcified"],
+        f"{nodule['long_axis_mm']} x {nodule['short_axis_mm']}",
+        round(nodule["volume_mm3"]),
+        round(nodule["mean_hu"]),
+        ", ".join(f"{at:.0f}" for at in nodule["center_lps_mm"]),
+    ]

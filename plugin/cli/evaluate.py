@@ -1,0 +1,110 @@
+"""`pulmonode evaluate`: score a model, or any system's marks, by LUNA16's rules."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from plugin.cli.common import Device, Model, console, print_table, progress_bars
+from plugin.cli.prepare import Excluded, Nodules
+from plugin.errors import UserError
+
+app = typer.Typer(help="Score a model, or a file of marks, by LUNA16's rules.", no_args_is_help=True)
+
+DatasetFolder = Annotated[Path, typer.Argument(exists=True, file_okay=False, help="From `pulmonode prepare`.")]
+Fold = Annotated[int, typer.Option(min=0, max=9, help="The fold of patients that is held out.")]
+Out = Annotated[Path, typer.Option(file_okay=False, help="The folder for figures.json and the plots.")]
+
+
+@app.command("model")
+def evaluate_model(
+    dataset: DatasetFolder, out: Out, model: Model = None, fold: Fold = 7, device: Device = "auto"
+) -> None:
+    """Run every stage on the held-out patients, and score detection and measurement."""
+    from models.store import SHIPPED
+
+    report_model(dataset, {fold: model or SHIPPED}, device, out)
+
+
+@app.command("marks")
+def evaluate_marks(
+    marks: Annotated[
+        Path, typer.Argument(exists=True, dir_okay=False, help="CSV: seriesuid, coordX, coordY, coordZ, probability.")
+    ],
+    nodules: Nodules,
+    series: Annotated[Path, typer.Option(exists=True, dir_okay=False, help="The scans to score, one UID a line.")],
+    out: Out,
+    excluded: Excluded = None,
+) -> None:
+    """Score a file of marks in LUNA16's submission format."""
+    from models.evaluation.detection import mark_figures
+    from models.training.tables import Reference, read_list, read_points
+
+    points, listed = read_points(marks, "probability"), read_list(series)
+    if not points.keys() & listed:
+        raise UserError(f"no seriesuid in {marks} is listed in {series}")
+    _report(mark_figures(points, Reference(nodules, excluded), listed), out)
+
+
+def report_model(dataset: Path, models: dict[int, Path], device: str, out: Path) -> None:
+    """Score each fold's patients with that fold's model, pooled."""
+    from statistics import median
+
+    from models.evaluation import detection, measurement, plots
+    from models.evaluation.trial import Trial, run_trial
+    from models.pipeline import Pipeline
+    from models.store import pick_device
+    from models.training.dataset import load
+
+    data, trial, compared = load(dataset), Trial(), []
+    pipelines = {fold: Pipeline.load(folder, pick_device(device)) for fold, folder in models.items()}
+    with progress_bars() as progress:
+        for fold, pipeline in pipelines.items():
+            validation = data.split(fold)[1]
+            trial.extend(run_trial(pipeline.finder, validation, progress))
+            compared += measurement.compare(pipeline, validation)
+    figures = {"model_version": ", ".join(pipeline.version for pipeline in pipelines.values())}
+    figures |= detection.model_figures(trial, median(pipeline.min_score for pipeline in pipelines.values()))
+    _report(figures | ({"measurement": measurement.measurement_figures(compared)} if compared else {}), out)
+    plots.plot_worst(trial, out)
+
+
+def _report(figures: dict[str, Any], out: Path) -> None:
+    from models.evaluation.plots import plot_froc
+
+    out.mkdir(parents=True, exist_ok=True)
+    (out / "figures.json").write_text(json.dumps(figures, indent=2) + "\n")
+    plot_froc(figures, out / "froc.png")
+    print_table(
+        f"Sensitivity by false marks a scan, on {figures['scans']} scans",
+        ["", "Nodules", "1/8", "1/4", "1/2", "1", "2", "4", "8", "Mean, 1/4 to 8"],
+        (
+            [
+                name,
+                c["nodules"],
+                *map(_cell, c["sensitivity"]),
+                _cell({"value": c["mean"], "interval": c["mean_interval"]}),
+            ]
+            for name, c in figures["froc"].items()
+        ),
+    )
+    if in_cubes := figures.get("nodules_in_cubes"):
+        console().print(f"This is a composite FROC: {in_cubes} of the nodules are cubes set into the whole scans.\n")
+    for section in ("counts", "operating_point", "stages", "measurement"):
+        if section in figures:
+            rows = ([_words(key), _cell(value)] for key, value in figures[section].items() if key != "types")
+            print_table("", [_words(section), ""], rows)
+    if bands := figures.get("calibration"):
+        print_table("Calibration", map(_words, bands[0]), (map(_cell, band.values()) for band in bands))
+    console().print(f"Wrote figures.json and the plots to {out}")
+
+
+def _words(key: str) -> str:
+    return key.replace("_", " ").capitalize()
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{_cell(value['value'])} ({' to '.join(map(_cell, value['interval']))})"
+    return f"{value:.3f}" if isinstance(value, float) else "not reached" if value is None else str(value)

@@ -1,0 +1,89 @@
+"""`pulmonode prepare`: build a dataset for training and evaluation."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from plugin.cli.common import console, counted, printable, progress_bars
+from plugin.errors import UserError
+
+if TYPE_CHECKING:
+    from models.training.tables import Row
+
+app = typer.Typer(help="Add labelled scans to a dataset for training and evaluation.", no_args_is_help=True)
+
+Folder = Annotated[Path, typer.Argument(exists=True, file_okay=False)]
+Dataset = Annotated[Path, typer.Option(file_okay=False, help="The dataset folder to add to.")]
+Nodules = Annotated[
+    Path, typer.Option(exists=True, dir_okay=False, help="CSV: seriesuid, coordX, coordY, coordZ, diameter_mm.")
+]
+Excluded = Annotated[
+    Path | None, typer.Option(exists=True, dir_okay=False, help="CSV of findings that are neither nodule nor false.")
+]
+Index = Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="CSV: seriesuid, patient_id, subset.")]
+
+
+@app.command()
+def scans(
+    folder: Folder,
+    dataset: Dataset,
+    nodules: Nodules,
+    excluded: Excluded = None,
+    index: Index = None,
+    fold: Annotated[int | None, typer.Option(min=-1, max=9, help="Put all in this fold; -1 is never held out.")] = None,
+    listed_only: Annotated[bool, typer.Option(help="Take only the scans that --index lists.")] = False,
+) -> None:
+    """Add whole scans: DICOM, NIfTI, or MetaImage as in LUNA16. A scan without rows has no nodules."""
+    from dicom_node.reasons import Refusal
+    from models.training.dataset import add
+    from models.training.tables import Reference
+    from plugin.preparation import find_sources, to_case
+
+    reference, listed = Reference(nodules, excluded), _read_index(index)
+    sources = [source for source in find_sources(folder, listed) if source.series in listed or not listed_only]
+    if not sources:
+        raise UserError(f"no CT scans were found in {folder}")
+    if reference.nodules and not reference.nodules.keys() & {source.series for source in sources}:
+        raise UserError(f"no seriesuid in {nodules} is the SeriesInstanceUID or file name of a scan in {folder}")
+    counts = []
+    with progress_bars() as progress:
+        for source in counted(sources, "preparing", progress):
+            case = to_case(source, reference, fold)
+            if isinstance(case, Refusal):
+                console(stderr=True).print(printable(f"left out {source.series}: {case.detail}"))
+            else:
+                add(dataset, case)
+                counts.append(len(case.labels.nodules))
+    console().print(f"Added {len(counts)} scans with {sum(counts)} nodules to {dataset}")
+
+
+@app.command()
+def cubes(folder: Folder, dataset: Dataset, nodules: Nodules, excluded: Excluded = None) -> None:
+    """Add 50 mm cubes around single nodules, as listed in the folder's index.csv."""
+    from models.training import prepare
+    from models.training.dataset import add
+    from models.training.tables import Reference
+
+    found = list(prepare.cubes(folder, Reference(nodules, excluded)))
+    for cube in found:
+        add(dataset, cube)
+    console().print(f"Added {len(found)} cubes to {dataset}")
+
+
+@app.command()
+def outlines(folder: Folder, dataset: Dataset, index: Index = None) -> None:
+    """Add nodule crops with consensus outlines and texture ratings, as listed in the folder's index.csv."""
+    from models.training import prepare
+    from models.training.dataset import add
+
+    found = list(prepare.crops(folder, _read_index(index)))
+    for nodule in found:
+        add(dataset, nodule)
+    console().print(f"Added {len(found)} outlined nodules to {dataset}")
+
+
+def _read_index(path: Path | None) -> dict[str, "Row"]:
+    from models.training.tables import read_rows
+
+    return {row.text("seriesuid"): row for row in read_rows(path, ["seriesuid", "patient_id"])} if path else {}

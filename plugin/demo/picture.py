@@ -1,0 +1,38 @@
+"""Draw a Segmentation's outlines on the slices that they refer to."""
+
+from pathlib import Path
+from typing import Any
+
+import highdicom as hd
+import numpy as np
+from matplotlib.figure import Figure
+from pydicom import dcmread
+
+from dicom_node.files import Series
+from dicom_node.pixels import decode
+from dicom_node.report import DISCLAIMER
+from dicom_node.stack import Stack, build_stack
+
+_SHOWN = 3
+
+
+def draw(series: Series, seg_path: Path, nodules: list[dict[str, Any]], path: Path) -> None:
+    stack = build_stack(series)
+    assert isinstance(stack, Stack)
+    seg, shown = hd.seg.Segmentation.from_dataset(dcmread(seg_path)), nodules[:_SHOWN]
+    groups, masks = seg.PerFrameFunctionalGroupsSequence, seg.pixel_array.reshape(-1, seg.Rows, seg.Columns)
+    segments = np.array([group.SegmentIdentificationSequence[0].ReferencedSegmentNumber for group in groups])
+    figure = Figure(figsize=(4 * max(len(shown), 2), 3.9), facecolor="black", layout="constrained")
+    for number, nodule in enumerate(shown, 1):
+        widest = int((masks.sum(axis=(1, 2)) * (segments == number)).argmax())
+        position_mm = np.array(groups[widest].PlanePositionSequence[0].ImagePositionPatient, float)
+        frame = min(stack.frames, key=lambda frame: float(np.linalg.norm(frame.position_mm - position_mm)))
+        axes = figure.add_subplot(1, len(shown), number)
+        axes.imshow(decode(Stack([frame], [], 0)).hu[0], cmap="gray", vmin=-1050, vmax=350, interpolation="bilinear")
+        axes.contour(masks[widest], [0.5], colors=["#ffc400"], linewidths=1.2)
+        axes.set_ylim(0.88 * seg.Rows, 0.12 * seg.Rows)
+        size = f"{nodule['long_axis_mm']} x {nodule['short_axis_mm']} mm, {nodule['volume_mm3']:.0f} mm³"
+        axes.set_title(f"Nodule {number}: {nodule['type']}, score {nodule['score']:.2f}\n{size}", color="white")
+        axes.set_axis_off()
+    figure.supxlabel(DISCLAIMER, color="#bbbbbb", fontsize=10)
+    figure.savefig(path, dpi=100)

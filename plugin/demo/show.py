@@ -1,0 +1,92 @@
+"""Run the service between a stand-in scanner and PACS until every result has arrived."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydicom import dcmread
+from sqlalchemy import select
+
+from dicom_node.files import Series, find_series, walk
+from plugin import tables
+from plugin.database import Database
+from plugin.demo import phantom
+from plugin.demo.peers import StandInPacs, free_port, push
+from plugin.errors import UserError
+from plugin.settings import database_in
+from plugin.tables import Delivery, Job
+
+_POLL_S = 0.1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    series: Series
+    summary: dict[str, Any]
+    at_pacs: dict[str, Path]
+
+
+def write_phantom(folder: Path) -> Path:
+    folder.mkdir(parents=True)
+    for image in phantom.slices(phantom.chest()):
+        image.save_as(folder / f"{image.InstanceNumber:03}.dcm", enforce_file_format=True)
+    return folder
+
+
+def demonstrate(ct: Path, folder: Path, say: Callable[[str], None]) -> list[Outcome]:
+    series = {one.uid: one for study in find_series(walk([ct])).studies.values() for one in study}
+    images = [image for one in series.values() for image in one.images if "TransferSyntaxUID" in image.header.file_meta]
+    if not images:
+        raise UserError(f"there is no CT image with a file header in {ct}")
+    port = free_port()
+    with closing(StandInPacs(folder / "pacs")) as pacs, _service(folder, port, pacs.destination) as wait_until:
+        say(f"Pushing {len(images)} images to PULMONODE on port {port}; results go to {pacs.destination}")
+        kinds = {(image.header.SOPClassUID, image.header.file_meta.TransferSyntaxUID) for image in images}
+        push((dcmread(image.path, force=True) for image in images), kinds, port)
+        pushed, database = time.monotonic(), Database(database_in(folder / "service"))
+        wait_until(lambda: _idle(database))
+        say(f"Done {time.monotonic() - pushed:.1f} s after the last image\n")
+    with database.read() as session:
+        return [_outcome(series[row.uid], row, pacs.folder) for row in session.scalars(select(tables.Series))]
+
+
+@contextmanager
+def _service(folder: Path, port: int, destination: str) -> Iterator[Callable[[Callable[[], bool]], None]]:
+    """A running service, and a way to wait for something that fails if the service ends first."""
+    log = folder / "service.log"
+    options = ["--data-dir", str(folder / "service"), "--port", str(port), "--send-to", destination]
+    command = [sys.executable, "-P", "-m", "plugin", "serve", *options]
+    with log.open("w") as stderr, subprocess.Popen(command, stderr=stderr) as process:
+
+        def wait_until(reached: Callable[[], bool]) -> None:
+            while not reached():
+                if process.poll() is not None:
+                    raise UserError(f"the service ended:\n{log.read_text()}")
+                time.sleep(_POLL_S)
+
+        try:
+            wait_until(lambda: "is listening" in log.read_text())
+            yield wait_until
+        finally:
+            process.terminate()
+
+
+def _idle(database: Database) -> bool:
+    pending = (tables.Series.receiving, Job.due_at.is_not(None), Delivery.due_at.is_not(None))
+    with database.read() as session:
+        return not any(session.scalar(select(1).where(condition).limit(1)) for condition in pending)
+
+
+def _outcome(series: Series, row: tables.Series, pacs: Path) -> Outcome:
+    last = row.study.revisions[-1] if row.study.revisions else None
+    if not last or last.series is not row:
+        return Outcome(
+            series, {"status": row.status, "reason": row.reason, "detail": "no result is sent", "nodules": []}, {}
+        )
+    at_pacs = {item.kind: pacs / f"{item.kind.upper()}.{item.sop_uid}.dcm" for item in last.objects}
+    return Outcome(series, last.summary, at_pacs)

@@ -1,0 +1,68 @@
+"""A job's life. SQL holds the truth; a broker message only says that a job may be worth claiming."""
+
+from datetime import datetime, timedelta
+from uuid import uuid4
+
+from sqlalchemy import Select, select
+from sqlalchemy.orm import Session
+
+from plugin.tables import Job, JobState, Series, Study, now
+
+MAX_ATTEMPTS = 3
+_REQUEUE_S = 30
+
+
+def later(seconds: float) -> datetime:
+    return now() + timedelta(seconds=seconds)
+
+
+def reopen(session: Session, study: Study, quiet_at: datetime) -> None:
+    """Note that a study has new images. A run that is under way finishes, and is then repeated."""
+    if study.job is None:
+        study.job = Job(state=JobState.WAITING, stale=False)
+        session.add(study.job)
+    job = study.job
+    job.quiet_at, job.attempts = quiet_at, 0
+    if job.state == JobState.RUNNING:
+        job.stale = True
+    else:
+        job.state, job.due_at = JobState.WAITING, now()
+
+
+def due() -> Select[Job]:
+    """Jobs that are ready, that were queued and never claimed, or whose worker has gone silent."""
+    receiving = select(Series.id).where(Series.study_id == Job.study_id, Series.receiving, Series.is_ct).exists()
+    return select(Job).where(Job.due_at <= now(), ~receiving).order_by(Job.due_at)
+
+
+def mark_queued(session: Session) -> list[int]:
+    jobs = session.scalars(due()).all()
+    for job in jobs:
+        job.state, job.due_at, job.lease = JobState.QUEUED, later(_REQUEUE_S), None
+    return [job.id for job in jobs]
+
+
+def requeue_all(session: Session) -> None:
+    """Make due at once what a worker that is known to be dead had queued or running."""
+    for job in session.scalars(select(Job).where(Job.state.in_([JobState.QUEUED, JobState.RUNNING]))):
+        job.state, job.due_at, job.lease = JobState.WAITING, now(), None
+
+
+def claim(session: Session, job_id: int, lease_s: float) -> Job | None:
+    job = session.get(Job, job_id)
+    if job is None or job.state != JobState.QUEUED:
+        return None
+    job.state, job.lease, job.due_at = JobState.RUNNING, uuid4().hex, later(lease_s)
+    job.stale, job.attempts = False, job.attempts + 1
+    return job
+
+
+def held(session: Session, claimed: Job) -> Job | None:
+    """The job as it is now, unless the lease has passed to someone else."""
+    job = session.get(Job, claimed.id)
+    return job if job and job.lease == claimed.lease else None
+
+
+def release(job: Job, state: JobState, due_at: datetime | None = None) -> None:
+    job.state, job.due_at = (JobState.WAITING, now()) if job.stale else (state, due_at)
+    job.lease, job.attempts = None, 0

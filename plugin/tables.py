@@ -1,0 +1,167 @@
+"""The SQL tables. Times are UTC, without a zone. A change here needs a revision in migrations/."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, ForeignKey, Index, MetaData, Text, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {str: Text, dict[str, Any]: JSON}
+
+    id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
+
+
+class Study(Base):
+    __tablename__ = "study"
+
+    uid: Mapped[str] = mapped_column(unique=True)
+    patient_id: Mapped[str] = mapped_column(index=True)
+    patient_name: Mapped[str]
+    accession_number: Mapped[str] = mapped_column(index=True)
+    study_date: Mapped[str]
+
+    series: Mapped[list["Series"]] = relationship(back_populates="study", order_by="Series.id")
+    revisions: Mapped[list["Revision"]] = relationship(back_populates="study", order_by="Revision.number")
+    job: Mapped["Job | None"] = relationship(back_populates="study")
+
+
+class Series(Base):
+    """The spool, not a table, lists a series' instances."""
+
+    __tablename__ = "series"
+    __table_args__ = (UniqueConstraint("study_id", "uid"),)
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("study.id"))
+    uid: Mapped[str]
+    is_ct: Mapped[bool]
+    sender: Mapped[str]
+    sender_address: Mapped[str]
+    receiving: Mapped[bool] = mapped_column(index=True)
+    status: Mapped[str | None]
+    reason: Mapped[str | None]
+
+    study: Mapped[Study] = relationship(back_populates="series")
+
+
+class JobState(StrEnum):
+    WAITING = "waiting"
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+
+
+class Job(Base):
+    """The work on one study. `due_at` is when to queue it, to queue it again, or when its lease runs out."""
+
+    __tablename__ = "job"
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("study.id"), unique=True)
+    state: Mapped[str]
+    due_at: Mapped[datetime | None] = mapped_column(index=True)
+    quiet_at: Mapped[datetime]
+    stale: Mapped[bool]
+    attempts: Mapped[int]
+    lease: Mapped[str | None]
+
+    study: Mapped[Study] = relationship(back_populates="job")
+
+
+class Revision(Base):
+    """A study's result as issued. `summary` is what findings.json would hold."""
+
+    __tablename__ = "revision"
+    __table_args__ = (UniqueConstraint("study_id", "number"),)
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("study.id"))
+    number: Mapped[int]
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"))
+    created_at: Mapped[datetime]
+    status: Mapped[str]
+    model_version: Mapped[str]
+    fingerprint: Mapped[str]
+    summary: Mapped[dict[str, Any]]
+
+    study: Mapped[Study] = relationship(back_populates="revisions")
+    series: Mapped[Series] = relationship()
+    nodules: Mapped[list["Nodule"]] = relationship(order_by="Nodule.number")
+    objects: Mapped[list["ResultObject"]] = relationship(back_populates="revision", order_by="ResultObject.id")
+
+
+class Nodule(Base):
+    __tablename__ = "nodule"
+    __table_args__ = (UniqueConstraint("revision_id", "number"),)
+
+    revision_id: Mapped[int] = mapped_column(ForeignKey("revision.id"))
+    number: Mapped[int]
+    tracking_uid: Mapped[str] = mapped_column(index=True)
+    score: Mapped[float]
+    x_mm: Mapped[float]
+    y_mm: Mapped[float]
+    z_mm: Mapped[float]
+    volume_mm3: Mapped[float]
+
+
+class ResultObject(Base):
+    """An SR or SEG, written once. `path` is relative to the data folder."""
+
+    __tablename__ = "result_object"
+
+    revision_id: Mapped[int] = mapped_column(ForeignKey("revision.id"), index=True)
+    kind: Mapped[str]
+    series_uid: Mapped[str]
+    sop_uid: Mapped[str] = mapped_column(unique=True)
+    path: Mapped[str]
+
+    revision: Mapped[Revision] = relationship(back_populates="objects")
+    deliveries: Mapped[list["Delivery"]] = relationship(back_populates="object")
+
+
+class Delivery(Base):
+    """One object for one destination. `due_at` is empty once it is delivered."""
+
+    __tablename__ = "delivery"
+    __table_args__ = (UniqueConstraint("object_id", "destination"), Index(None, "destination", "due_at"))
+
+    object_id: Mapped[int] = mapped_column(ForeignKey("result_object.id"))
+    destination: Mapped[str]
+    due_at: Mapped[datetime | None]
+    attempts: Mapped[int] = mapped_column(default=0)
+    error: Mapped[str | None]
+    delivered_at: Mapped[datetime | None]
+
+    object: Mapped[ResultObject] = relationship(back_populates="deliveries")
+
+
+class AuditEvent(Base):
+    """Append-only. It copies what it refers to, so that it outlives corrections and purges."""
+
+    __tablename__ = "audit_event"
+
+    time: Mapped[datetime] = mapped_column(index=True)
+    action: Mapped[str]
+    outcome: Mapped[str]
+    actor: Mapped[str]
+    address: Mapped[str | None]
+    patient_id: Mapped[str | None] = mapped_column(index=True)
+    accession_number: Mapped[str | None] = mapped_column(index=True)
+    study_uid: Mapped[str | None] = mapped_column(index=True)
+    series_uid: Mapped[str | None]
+    model_version: Mapped[str | None]
+    detail: Mapped[str]
+    hash: Mapped[str]
