@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import dcmread, uid
-from pydicom.pixels import iter_pixels
+from pydicom.pixels.utils import iter_pixels
 
 from dicom_node.files import Image, text, value
 from dicom_node.frames import Frame
@@ -90,4 +90,4 @@ def _to_hu(stored: NDArray[Any], frame: Frame) -> NDArray[np.int16]:
     # Some files declare a padding value that they never pad with, and that tissue has too.
     if isinstance(padding, int) and stored[0, 0] == padding:
         hu[stored == padding] = AIR_HU
-    return hu
+    return np.asarray(hu)

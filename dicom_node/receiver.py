@@ -11,11 +11,11 @@ from pydicom.filereader import read_partial
 from pydicom.tag import Tag
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 from pynetdicom.events import Event
-from pynetdicom.sop_class import Verification
 
 from dicom_node.files import CT_CLASSES, text
 from dicom_node.peers import AllowedCaller
 
+VERIFICATION = "1.2.840.10008.1.1"
 SUCCESS = 0x0000
 OUT_OF_RESOURCES = 0xA700
 CANNOT_UNDERSTAND = 0xC000
@@ -88,7 +88,7 @@ class Receiver:
         self._ae.maximum_associations = max_associations
         self._ae.maximum_pdu_size = _MAX_PDU_BYTES
         self._ae.network_timeout = idle_s
-        self._ae.add_supported_context(Verification)
+        self._ae.add_supported_context(VERIFICATION)
         for context in AllStoragePresentationContexts:
             self._ae.add_supported_context(str(context.abstract_syntax), [*map(str, TRANSFER_SYNTAXES)])
         self._ae.start_server(

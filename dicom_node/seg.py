@@ -80,5 +80,5 @@ def _refer_to_real_images(seg: Dataset, frames: dict[str, Frame], report: Report
         (seg, "SourceImageSequence"),
         (seg.ReferencedSeriesSequence[0], "ReferencedInstanceSequence"),
     ):
-        once = {point(reference).image: reference for reference in holder[keyword]}
+        once = {point(reference).image: reference for reference in getattr(holder, keyword)}
         setattr(holder, keyword, list(once.values()))

@@ -1,5 +1,7 @@
 """Write a result as a Comprehensive 3D SR after TID 1500."""
 
+from typing import Any
+
 import highdicom as hd
 import numpy as np
 from pydicom import Dataset, uid
@@ -49,7 +51,7 @@ def summary(report: Report) -> str:
 
 def build_sr(report: Report, seg: Dataset | None) -> hd.sr.Comprehensive3DSR:
     """A summary, then two groups for each nodule: viewers tabulate the volumetric one and draw the planar one."""
-    groups = [_summary_group(report)]
+    groups: list[Any] = [_summary_group(report)]
     library = []
     if report.stack:
         levels = [finding.key_slice for finding in report.findings] or [0]
@@ -73,7 +75,7 @@ def build_sr(report: Report, seg: Dataset | None) -> hd.sr.Comprehensive3DSR:
     if not library:  # Some viewers fail on a report without an image library, even an empty one.
         empty = hd.sr.ContainerContentItem(codes.DCM.ImageLibrary, relationship_type="CONTAINS")
         content[0].ContentSequence.insert(len(content[0].ContentSequence) - 1, empty)
-    sr = hd.sr.Comprehensive3DSR(
+    return hd.sr.Comprehensive3DSR(
         evidence=[report.source(header) for header in images] + ([seg] if seg else []),
         content=content,
         is_complete=True,
@@ -81,7 +83,6 @@ def build_sr(report: Report, seg: Dataset | None) -> hd.sr.Comprehensive3DSR:
         coding_schemes=[hd.coding_schemes.CodingSchemeIdentificationItem(_PRIVATE, name=f"{PRODUCT} codes")],
         **report.new_series(1, "NOT ANALYZED" if report.refusal else "lung nodules"),
     )
-    return sr
 
 
 def _summary_group(report: Report) -> hd.sr.MeasurementsAndQualitativeEvaluations:

@@ -77,7 +77,8 @@ class Acnn(Stage):
 
     @classmethod
     def parse_config(cls, fields: dict[str, Any]) -> AcnnConfig:
-        return AcnnConfig(**fields | {"members": tuple(MemberConfig(**member) for member in fields["members"])})
+        members = tuple(MemberConfig(**member) for member in fields.pop("members"))
+        return AcnnConfig(**fields, members=members)
 
     def logits(self, chest: Chest, marks: Sequence[Mark]) -> Floats:
         """The members' logits for each mark, averaged with their coefficients as weights."""

@@ -40,7 +40,7 @@ class FilterConfig(Schedule):
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorConfig(Schedule):
-    steps: int = 16000
+    steps: int = 14000
     widths: tuple[int, int, int] = (32, 64, 96)
     mining_rounds: int = 5
     paste_share: float = 0.12

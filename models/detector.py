@@ -112,7 +112,7 @@ def _slabs(chest: Chest, ranges: Iterable[range]) -> Iterator[tuple[slice, ...]]
     for span in ranges:
         for start in range(span.start, span.stop, _SLAB):
             stop = min(start + _SLAB, span.stop)
-            footprint = chest.region[start // COARSE_MM : -(-stop // COARSE_MM)].any(axis=0)
+            footprint = np.logical_or.reduce(chest.region[start // COARSE_MM : -(-stop // COARSE_MM)])
             if footprint.any():
                 sides = (slice(side.start * COARSE_MM, side.stop * COARSE_MM) for side in bounding_box(footprint))
                 yield (slice(start, stop), *sides)

@@ -54,7 +54,7 @@ def measure(volume: Volume, mask: Bools, nodule_type: NoduleType) -> Measures:
 
 
 def axial_axes(volume: Volume, mask: Bools) -> Axes:
-    levels = np.flatnonzero(mask.any(axis=(1, 2)))
+    levels = np.flatnonzero(mask.any(axis=(1, 2))).tolist()
     return max((_axes_in_slice(volume, mask, level) for level in levels), key=lambda axes: round(axes.long_mm, 3))
 
 

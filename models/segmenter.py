@@ -42,7 +42,7 @@ class Segmenter(Stage):
     def forward(self, hu: Tensor) -> Tensor:
         """Logits at full resolution: each cell of the U-Net answers for its eight voxels."""
         cells: Tensor = self.net(window(hu.to(self.device))[:, None])
-        voxels = cells.unflatten(1, (STRIDE,) * 3).permute(0, 4, 1, 5, 2, 6, 3)
+        voxels = torch.unflatten(cells, 1, (STRIDE,) * 3).permute(0, 4, 1, 5, 2, 6, 3)
         return voxels.reshape(hu.shape)
 
     @torch.inference_mode()

@@ -112,7 +112,7 @@ def cut(array: NDArray[Any], first: ArrayLike, shape: ArrayLike) -> Tensor:
 
 
 def sample(
-    block: Tensor, center: ArrayLike, matrix: Floats, shape: tuple[int, ...], outside: str = "reflection"
+    block: Tensor, center: ArrayLike, matrix: NDArray[Any], shape: tuple[int, ...], outside: str = "reflection"
 ) -> Tensor:
     """Interpolate a patch whose voxel i lies at `center + matrix @ (i - middle)` in the block."""
     size = np.array(block.shape)

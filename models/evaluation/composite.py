@@ -56,7 +56,7 @@ def _fill(host: Case, cubes: list[Case]) -> tuple[Case, list[Case]]:
         )
         box = tuple(slice(at, at + _SIDE) for at in cell * COARSE_MM)
         hu[box] = as_tensor(hu[box]).lerp(block, _alpha()).round().numpy()
-        _reserve(free, cell, _CELLS)
+        _reserve(free, cell.astype(float), _CELLS)
         placed.append(cube)
         nodules.append([*host.volume.to_lps(cell * COARSE_MM + center - first), nodule[3]])
     labels = Labels(np.reshape(nodules, (-1, 4)), np.empty((0, 4)))

@@ -28,12 +28,16 @@ def touches(points_mm: Floats, findings: Floats) -> Bools:
     return np.asarray(np.linalg.norm(points_mm[:, None] - findings[None, :, :3], axis=2) < findings[:, 3] / 2)
 
 
+def on_any(points_mm: Floats, findings: Floats) -> Bools:
+    return np.asarray(touches(points_mm, findings).any(axis=1))
+
+
 def score_scan(marks: Floats, labels: Labels, max_marks: int | None = MAX_MARKS) -> Scored:
     """Score rows of (x, y, z, score). A nodule gets its best mark; further marks on it count for nothing."""
     if max_marks is not None and len(marks) > max_marks:
         marks = marks[marks[:, 3] > np.sort(marks[:, 3])[-max_marks - 1]]
     hits = touches(marks[:, :3], labels.nodules)
-    on_nodule, on_excluded = hits.any(axis=1), touches(marks[:, :3], labels.excluded).any(axis=1)
+    on_nodule, on_excluded = hits.any(axis=1), on_any(marks[:, :3], labels.excluded)
     return Scored(
         nodule_scores=np.where(hits, marks[:, 3:], MISSED).max(axis=0, initial=MISSED),
         false_scores=marks[~on_nodule & ~on_excluded, 3],

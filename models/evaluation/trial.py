@@ -8,7 +8,7 @@ from torch import Tensor
 
 from models.errors import DataError
 from models.evaluation.composite import composites
-from models.evaluation.froc import MAX_MARKS, MISSED, touches
+from models.evaluation.froc import MAX_MARKS, MISSED, on_any, touches
 from models.pipeline import Candidate, Finder, Timer
 from models.texture import NoduleType, type_of_rating
 from models.training.dataset import Case, Dataset
@@ -104,7 +104,7 @@ def picture(case: Case, lps_mm: Floats, field_mm: float = _PICTURE_MM) -> Tensor
 
 
 def _false_marks(scan: Case, candidates: list[Candidate]) -> list[Seen]:
-    known = touches(_centers(candidates), np.vstack([scan.labels.nodules, scan.labels.excluded])).any(axis=1)
+    known = on_any(_centers(candidates), np.vstack([scan.labels.nodules, scan.labels.excluded]))
     false = [candidate for candidate, on_finding in zip(candidates, known, strict=True) if not on_finding]
     return [
         Seen(

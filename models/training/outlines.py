@@ -26,8 +26,8 @@ def train_segmenter(run: Run, segmenter: Segmenter, training: Dataset) -> None:
             logits = segmenter(torch.stack(images))
         truth, chance = torch.stack(masks).to(logits), logits.sigmoid()
         # With squares below the line, the best answer to a partly filled voxel is its share.
-        dice = 2 * (chance * truth).sum((1, 2, 3)) / (chance**2 + truth**2).sum((1, 2, 3))
-        return 1 - dice.mean() + 5 * F.binary_cross_entropy_with_logits(logits, truth)
+        dice: Tensor = 2 * (chance * truth).sum((1, 2, 3)) / (chance**2 + truth**2).sum((1, 2, 3))
+        return 5 * F.binary_cross_entropy_with_logits(logits, truth) - dice.mean() + 1
 
     fit(run, segmenter.name, segmenter, segmenter.config, loss_at)
 

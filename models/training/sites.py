@@ -12,7 +12,7 @@ from torch import Tensor
 
 from models.detector import Detector, Mark, suppress
 from models.errors import DataError
-from models.evaluation.froc import touches
+from models.evaluation.froc import on_any
 from models.texture import equivalent_diameter_mm
 from models.training.augment import BLOCK, degrade
 from models.training.dataset import Case, Dataset, Outlined
@@ -138,5 +138,5 @@ def false_marks(detector: Detector, case: Case, min_logit: float) -> list[Mark]:
     known[:, 3] = 1.2 * known[:, 3] + 3
     marks = proposals(detector, case, min_logit)
     centers = np.array([mark.center_lps_mm for mark in marks]).reshape(-1, 3)
-    clear = ~touches(centers, known).any(axis=1)
+    clear = ~on_any(centers, known)
     return sorted((mark for mark, keep in zip(marks, clear, strict=True) if keep), key=lambda mark: -mark.logit)

@@ -10,6 +10,7 @@ from plugin.cli.common import Config, Device, console, progress_bars
 from plugin.cli.evaluate import DatasetFolder, Fold, report_model
 
 Out = Annotated[Path, typer.Option(file_okay=False, help="The folder to write. A stopped run resumes from it.")]
+FineTune = Annotated[str | None, typer.Option(help="Start from this model folder, or from 'shipped'.")]
 Seed = Annotated[int, typer.Option(min=0)]
 MixedPrecision = Annotated[
     bool | None, typer.Option(help="Compute in bfloat16. The default is on for a GPU; recent CPUs gain from it too.")
@@ -20,7 +21,7 @@ def train(
     dataset: DatasetFolder,
     out: Out,
     stage: Annotated[list[StageName] | None, typer.Option(help="Train only this stage. May be repeated.")] = None,
-    fine_tune: Annotated[str | None, typer.Option(help="Start from this model folder, or from 'shipped'.")] = None,
+    fine_tune: FineTune = None,
     config: Config = None,
     fold: Fold = 7,
     seed: Seed = 0,
@@ -50,6 +51,7 @@ def cross_validate(
     dataset: DatasetFolder,
     out: Out,
     fold: Annotated[list[int] | None, typer.Option(min=0, max=9, help="Only this fold. May be repeated.")] = None,
+    fine_tune: FineTune = None,
     config: Config = None,
     seed: Seed = 0,
     device: Device = "auto",
@@ -66,5 +68,5 @@ def cross_validate(
         if not validation.scans or not any(len(case.labels.nodules) for case in validation.cases):
             raise UserError(f"fold {number} lacks a whole scan or a nodule: name the folds to use with --fold")
     for number in folds:
-        train(dataset, out / f"fold{number}", None, None, config, number, seed, device, mixed_precision)
+        train(dataset, out / f"fold{number}", None, fine_tune, config, number, seed, device, mixed_precision)
     report_model(dataset, {number: out / f"fold{number}" for number in folds}, device, out)

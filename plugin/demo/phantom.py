@@ -34,7 +34,7 @@ def chest(nodules: Sequence[Ball] = NODULES, pixels: int = 448, step_mm: float =
     volume = Volume(np.full(shape, _AIR, np.int16), affine)
     z, y, x = (
         ((i - (n - 1) / 2) * mm).astype(np.float32)
-        for i, n, mm in zip(np.indices(shape, sparse=True), shape, spacing_mm, strict=True)
+        for i, n, mm in zip(np.indices(shape.tolist(), sparse=True), shape, spacing_mm, strict=True)
     )
     rng = np.random.default_rng(0)
 
@@ -107,6 +107,6 @@ def _capsule(volume: Volume, start: Floats, end: Floats, radius_mm: float, hu: i
     low, high = (np.clip(at, 0, volume.hu.shape).astype(int) for at in (ends.min(0) - reach, ends.max(0) + reach + 1))
     part = volume.hu[tuple(map(slice, low, high))]
     offsets, line = volume.to_lps(np.moveaxis(np.indices(part.shape), 0, -1) + low) - start, end - start
-    along = np.clip(offsets @ line / max(line @ line, 1e-9), 0, 1)
+    along = np.clip(offsets @ line / (line @ line + 1e-9), 0, 1)
     share = np.clip(radius_mm + 0.5 - np.linalg.norm(offsets - along[..., None] * line, axis=-1), 0, 1)
     part[:] = np.where((part >= _LUNG) & (part != _FAT), np.maximum(part, _LUNG + share * (hu - _LUNG)), part)

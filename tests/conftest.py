@@ -1,0 +1,50 @@
+from contextlib import closing
+from copy import deepcopy
+
+import pytest
+from hypothesis import settings
+from pydicom import dcmread
+
+from plugin.analysis import load_analyzer
+from plugin.demo import phantom
+from plugin.demo.peers import StandInPacs
+from tests.support import shared
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def analyzer():
+    return load_analyzer(None, "cpu", None)
+
+
+@pytest.fixture(scope="session")
+def small_chest():
+    return phantom.chest(pixels=256, step_mm=2.5)
+
+
+@pytest.fixture
+def chest_images(small_chest):
+    """A new study of the phantom each time."""
+    return phantom.slices(small_chest)
+
+
+@pytest.fixture(scope="session")
+def _real_images():
+    images = [dcmread(path) for path in shared("ct/LIDC-IDRI-0003").iterdir()]
+    for image in images:
+        image.decompress(generate_instance_uid=False)
+    return sorted(images, key=lambda image: image.ImagePositionPatient[2])
+
+
+@pytest.fixture
+def real_images(_real_images):
+    """LIDC-IDRI-0003, uncompressed, from feet to head."""
+    return deepcopy(_real_images)
+
+
+@pytest.fixture
+def pacs(tmp_path):
+    with closing(StandInPacs(tmp_path / "pacs")) as pacs:
+        yield pacs

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Install the real DICOM peers that the tests talk to. Without them those tests skip, or fail under CI=true.
+set -euo pipefail
+packages=(dcmtk dicom3tools orthanc)
+
+if dpkg --status "${packages[@]}" >/dev/null 2>&1; then
+    exit 0
+elif [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}"
+else
+    echo "Some tests will be skipped. On Debian or Ubuntu, enable them with: sudo apt-get install ${packages[*]}"
+fi

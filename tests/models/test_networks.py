@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+import torch
+
+from models.acnn import RTReLU, unsharp_mask
+from models.detector import Mark
+from models.lungs import prepare
+from models.pipeline import Candidate, Timer, merge
+from models.training.acnn import boost
+from plugin.analysis import load_analyzer
+
+
+def test_adaboost_follows_a_worked_example():
+    alpha, weights = boost(np.full(10, 0.1), np.arange(10) >= 3)
+    assert alpha == pytest.approx(0.5 * np.log(7 / 3))
+    assert weights == pytest.approx([1 / 6] * 3 + [1 / 14] * 7)
+
+
+def test_rt_relu_shifts_only_in_training():
+    torch.manual_seed(0)
+    x, layer = torch.ones(50, 50, 1, 1, 1), RTReLU(0.1)
+    assert layer(x.clone()).std() == pytest.approx(0.1, abs=0.01)
+    assert torch.equal(layer.eval()(torch.tensor([-1.0, 2.0])), torch.tensor([0.0, 2.0]))
+
+
+def test_the_unsharp_mask_follows_the_papers_formula():
+    x = torch.zeros(1, 2, 3, 3)
+    x[0, 0, 1, 1] = 1
+    assert unsharp_mask(x, 0.5)[0].tolist() == [[[0, -0.5, 0], [-0.5, 3, -0.5], [0, -0.5, 0]], [[0, 0, 0]] * 3]
+
+
+@pytest.mark.parametrize(
+    ("mass_score", "expected"), [(0.6, [(50, 0.9), (5, 0.4)]), (0.1, [(12, 0.9), (9, 0.7), (5, 0.4)])]
+)
+def test_only_a_convincing_mass_absorbs_the_marks_on_it(mass_score, expected):
+    marks = [(0, 50, mass_score), (15, 12, 0.9), (-15, 9, 0.7), (60, 5, 0.4)]
+    candidates = [Candidate(Mark(np.array([x, 0, 0]), mm, 0, mass=mm > 30), 0, score) for x, mm, score in marks]
+    assert [(one.mark.diameter_mm, one.score) for one in merge(candidates)] == expected
+
+
+def test_the_detector_reads_only_the_ranges_that_it_is_given(analyzer, small_chest):
+    chest, detector = prepare(small_chest), analyzer.pipeline.finder.detector
+    levels = [chest.fine.to_index(mark.center_lps_mm)[0] for mark in detector.find(chest, [range(100, 140)], 0)]
+    assert levels == [pytest.approx(119, abs=2)]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_cuda_gives_the_cpus_findings(analyzer, small_chest):
+    on_cpu, on_cuda = (
+        one.pipeline.nodules(small_chest, prepare(small_chest), 0.5, Timer())
+        for one in (analyzer, load_analyzer(None, "cuda", None))
+    )
+    assert [nodule.score for nodule in on_cuda] == pytest.approx([nodule.score for nodule in on_cpu], abs=0.01)

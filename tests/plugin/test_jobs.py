@@ -1,0 +1,73 @@
+import pytest
+from pydicom import dcmread
+from sqlalchemy import select
+
+from dicom_node.spool import Spool
+from plugin.database import Database
+from plugin.service import jobs
+from plugin.service.runner import Runner
+from plugin.settings import Settings
+from plugin.tables import Job, JobState, ResultObject, Series, Study, now
+from tests.support import comments, save
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return Settings(data_dir=tmp_path)
+
+
+@pytest.fixture
+def database(settings):
+    database = Database(settings.database)
+    database.migrate()
+    with database.write() as session:
+        series = Series(uid="1.2", is_ct=True, sender="CT", sender_address="127.0.0.1", receiving=False)
+        study = Study(uid="1.1", patient_id="", patient_name="", accession_number="", study_date="", series=[series])
+        session.add(study)
+        jobs.reopen(session, study, now())
+    return database
+
+
+def take(database, lease_s):
+    with database.write() as session:
+        assert jobs.mark_queued(session) == [1]
+        return jobs.claim(session, 1, lease_s)
+
+
+def test_a_repeated_message_claims_nothing(database):
+    assert take(database, 60)
+    with database.write() as session:
+        assert jobs.claim(session, 1, 60) is None
+        assert jobs.claim(session, 99, 60) is None
+        assert jobs.mark_queued(session) == []
+
+
+def test_an_expired_lease_passes_to_another_worker(database):
+    first, second = take(database, 0), take(database, 60)
+    with database.write() as session:
+        assert jobs.held(session, first) is None
+        assert jobs.held(session, second)
+
+
+def test_images_that_arrive_during_a_run_repeat_it(database):
+    claimed = take(database, 60)
+    with database.write() as session:
+        jobs.reopen(session, session.get(Study, 1), now())
+        jobs.release(jobs.held(session, claimed), JobState.DONE)
+    assert take(database, 60).attempts == 1
+
+
+def test_a_job_that_keeps_killing_the_worker_ends_in_a_failure_report(database, settings, analyzer, chest_images):
+    chest_images[0].StudyInstanceUID, chest_images[0].SeriesInstanceUID = "1.1", "1.2"
+    (path,) = save(chest_images[:1], settings.data_dir / "ct").iterdir()
+    Spool(settings.spool_dir).put("1.1", "1.2", "1.3", path.read_bytes())
+    for _ in range(jobs.MAX_ATTEMPTS):
+        take(database, 0)
+    with database.write() as session:
+        jobs.mark_queued(session)
+    Runner(database, settings, analyzer).run(1)
+    with database.read() as session:
+        assert session.get(Job, 1).state == JobState.FAILED
+        assert "broke off 3 times" in comments(
+            dcmread(settings.data_dir / session.scalars(select(ResultObject.path)).one())
+        )

@@ -1,0 +1,137 @@
+"""Helpers that the tests share."""
+
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pydicom import dcmread
+
+from dicom_node.files import find_series, walk
+from plugin.demo.peers import free_port, push
+
+ROOT = Path(__file__).parents[1]
+VENV_BIN = Path(sys.executable).parent
+PULMONODE = [sys.executable, "-P", "-m", "plugin"]
+# LUNA16's reference nodules of LIDC-IDRI-0003, as (x, y, z, diameter).
+NODULES_0003 = np.array([[72.3, 76.9, -190.5, 21.5], [23.5, -47.6, -172.3, 8.8], [-47.4, -30.2, -169.6, 12.8]])
+
+
+def missing(reason):
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / "data" / name
+    return path if path.exists() else missing(f"needs the public test data at ../shared/data/{name}")
+
+
+def program(name, package):
+    """A system program. pynetdicom puts look-alikes of DCMTK's into every venv, so only system folders count."""
+    found = shutil.which(name, path="/usr/bin:/usr/sbin:/opt/homebrew/bin")
+    return found or missing(f"needs {name}: install the package {package}")
+
+
+def run(*command, ok=(0,), **options):
+    done = subprocess.run([str(part) for part in command], capture_output=True, text=True, timeout=900, **options)
+    assert done.returncode in ok, done.stdout + done.stderr
+    return done
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return found
+
+
+def save(images, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, image in enumerate(images, len(list(folder.iterdir()))):
+        image.save_as(folder / f"IM{number}", enforce_file_format=True)
+    return folder
+
+
+def study_in(folder):
+    (study,) = find_series(walk([folder])).studies.values()
+    return study
+
+
+def read_findings(out):
+    return {path.parent.name: json.loads(path.read_text()) for path in out.glob("*/findings.json")}
+
+
+def centers(summary):
+    return np.array([nodule["center_lps_mm"] for nodule in summary["nodules"]]).reshape(-1, 3)
+
+
+def nearest_mm(truth, found):
+    """For each true point, the distance to the nearest found one."""
+    return np.linalg.norm(np.asarray(truth)[:, None, :3] - np.asarray(found)[None], axis=2).min(axis=1)
+
+
+def comments(sr):
+    return " ".join(element.value for element in sr.iterall() if element.keyword == "TextValue")
+
+
+def dciodvfy_errors(path):
+    report = run(program("dciodvfy", "dicom3tools"), path, ok=(0, 1), errors="replace").stderr
+    assert "Comprehensive3DSR" in report or "Segmentation" in report, report
+    return [line for line in report.splitlines() if line.startswith("Error")]
+
+
+def next_result(pacs):
+    """The objects that arrive at a stand-in PACS up to the next SR, by modality."""
+    objects = {}
+    while "SR" not in objects:
+        dataset = dcmread(pacs.arrived.get(timeout=120))
+        objects[dataset.Modality] = dataset
+    return objects
+
+
+class Service:
+    """`pulmonode serve` in a process of its own."""
+
+    def __init__(self, folder, *options, command=PULMONODE, **settings):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.data, self.log, self.port = folder, folder / "data", folder / "service.log", free_port()
+        self.command = [*command, "serve", "--data-dir", self.data, "--port", self.port, *options]
+        if settings:
+            (folder / "settings.toml").write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items()))
+            self.command += ["--config", folder / "settings.toml"]
+        self.log.touch()
+
+    def __enter__(self):
+        starts = self.log.read_text().count("is listening")
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen([str(part) for part in self.command], stderr=log, cwd=self.folder)
+        wait_for(lambda: self.log.read_text().count("is listening") > starts or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log.read_text()
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait(60)
+        print(self.log.read_text())
+
+    def push(self, images):
+        push(images, {(image.SOPClassUID, image.file_meta.TransferSyntaxUID) for image in images}, self.port)
+
+    def query(self, sql, *parameters):
+        with closing(sqlite3.connect(self.data / "pulmonode.db")) as connection:
+            connection.row_factory = sqlite3.Row
+            return connection.execute(sql, parameters).fetchall()
+
+    def events(self, action, study=None):
+        rows = self.query("SELECT * FROM audit_event WHERE action = ? ORDER BY id", action)
+        return [dict(row) | json.loads(row["detail"]) for row in rows if study in (None, row["study_uid"])]
