@@ -52,7 +52,7 @@ def value(header: Dataset, keyword: str) -> Any:
 def text(header: Dataset, keyword: str) -> str:
     found = value(header, keyword)
     parts = found if isinstance(found, MultiValue) else [found]
-    return "\\".join(str(part).strip() for part in parts if part is not None)
+    return "\\".join(str(part).replace("\0", "").strip() for part in parts if part is not None)
 
 
 def walk(paths: Iterable[Path]) -> Iterator[Path]:

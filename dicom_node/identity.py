@@ -8,6 +8,7 @@ from pydicom import Dataset
 from dicom_node.files import text
 
 ADULT_YEARS = 18
+_ABSURD_LENGTH = 256
 _DAYS_IN = {"D": 1, "W": 7, "M": 30.44, "Y": 365.25}
 
 
@@ -17,7 +18,7 @@ def identity(header: Dataset) -> Dataset:
     clean.StudyInstanceUID = text(header, "StudyInstanceUID")
     # An identifier that is too long is kept whole: cut short, it could name another patient or order.
     for keyword in ("PatientID", "AccessionNumber"):
-        setattr(clean, keyword, _one_line(text(header, keyword)))
+        setattr(clean, keyword, _one_line(text(header, keyword))[:_ABSURD_LENGTH])
     clean.StudyID = _one_line(text(header, "StudyID"))[:16]
     for keyword in ("IssuerOfPatientID", "StudyDescription"):
         if found := _one_line(text(header, keyword))[:64]:

@@ -99,8 +99,7 @@ class Report:
     def source(self, header: Dataset) -> Dataset:
         """A clean stand-in for a source image, for highdicom to copy from and refer to."""
         source = Dataset({tag: copy(element) for tag, element in self.identity.items()})
-        source.SOPClassUID = text(header, "SOPClassUID") or uid.CTImageStorage
-        source.SOPInstanceUID = text(header, "SOPInstanceUID")
+        source.SOPClassUID, source.SOPInstanceUID = sop_uids(header)
         source.SeriesInstanceUID = text(header, "SeriesInstanceUID")
         source.Modality = "CT"
         return source
@@ -118,6 +117,10 @@ class Report:
             np.round([frame.thickness_mm or self.stack.step_mm, self.stack.length_mm / (len(self.stack.frames) - 1)], 6)
         )
         return source
+
+
+def sop_uids(header: Dataset) -> tuple[str, str]:
+    return text(header, "SOPClassUID") or uid.CTImageStorage, text(header, "SOPInstanceUID")
 
 
 def frame_numbers(frame: Frame) -> list[int] | None:

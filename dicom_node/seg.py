@@ -1,5 +1,7 @@
 """Write the outlines as a binary Segmentation on the source's own grid."""
 
+from copy import deepcopy
+
 import highdicom as hd
 import numpy as np
 from pydicom import Dataset, uid
@@ -7,7 +9,7 @@ from pydicom.sr.codedict import codes
 
 from dicom_node.frames import Frame
 from dicom_node.pixels import is_lossy
-from dicom_node.report import PRODUCT, Finding, Report, frame_numbers
+from dicom_node.report import PRODUCT, Finding, Report, frame_numbers, sop_uids
 
 _COLORS = ((255, 196, 0), (0, 200, 255), (255, 96, 96), (96, 230, 120), (220, 130, 255))
 
@@ -42,7 +44,7 @@ def build_seg(report: Report) -> hd.seg.Segmentation:
         **report.new_series(2, "outlines"),
     )
     _refer_to_real_images(
-        seg, {source.SOPInstanceUID: frame for source, frame in zip(sources, frames, strict=True)}, report
+        seg, {source.SOPInstanceUID: frame for source, frame in zip(sources, frames, strict=True)}
     )
     seg.LossyImageCompression = "01" if is_lossy(report.stack) else "00"
     return seg
@@ -65,20 +67,22 @@ def _describe(report: Report, number: int, finding: Finding) -> hd.seg.SegmentDe
     )
 
 
-def _refer_to_real_images(seg: Dataset, frames: dict[str, Frame], report: Report) -> None:
-    def point(reference: Dataset) -> Frame:
-        frame = frames[reference.ReferencedSOPInstanceUID]
-        source = report.source(frame.image.header)
-        reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = source.SOPClassUID, source.SOPInstanceUID
-        return frame
+def _refer_to_real_images(seg: Dataset, frames: dict[str, Frame]) -> None:
+    def to_image(stand_in: Dataset) -> Dataset:
+        header, reference = frames[stand_in.ReferencedSOPInstanceUID].image.header, deepcopy(stand_in)
+        reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = sop_uids(header)
+        return reference
 
-    for group in seg.PerFrameFunctionalGroupsSequence:
-        (reference,) = group.DerivationImageSequence[0].SourceImageSequence
-        if numbers := frame_numbers(point(reference)):
+    def to_images(stand_ins: list[Dataset]) -> list[Dataset]:
+        return list({one.ReferencedSOPInstanceUID: one for one in map(to_image, stand_ins)}.values())
+
+    # The segments of a slice share one derivation item.
+    groups = seg.PerFrameFunctionalGroupsSequence
+    for derivation in {id(item): item for group in groups for item in group.DerivationImageSequence}.values():
+        (stand_in,) = derivation.SourceImageSequence
+        derivation.SourceImageSequence = [reference := to_image(stand_in)]
+        if numbers := frame_numbers(frames[stand_in.ReferencedSOPInstanceUID]):
             reference.ReferencedFrameNumber = numbers
-    for holder, keyword in (
-        (seg, "SourceImageSequence"),
-        (seg.ReferencedSeriesSequence[0], "ReferencedInstanceSequence"),
-    ):
-        once = {point(reference).image: reference for reference in getattr(holder, keyword)}
-        setattr(holder, keyword, list(once.values()))
+    (series,) = seg.ReferencedSeriesSequence
+    seg.SourceImageSequence = to_images(seg.SourceImageSequence)
+    series.ReferencedInstanceSequence = to_images(series.ReferencedInstanceSequence)

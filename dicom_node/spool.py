@@ -3,10 +3,12 @@
 import hashlib
 import os
 import re
+import shutil
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
-PARTIAL = ".partial"
+_PARTIAL = ".partial"
 
 
 def name_for(uid: str) -> str:
@@ -21,7 +23,7 @@ def name_for(uid: str) -> str:
 def write_durably(path: Path, data: bytes) -> None:
     """Put the whole file in place, or leave what was there. Returns once it is on the disk."""
     _make_folder(path.parent)
-    handle, partial = tempfile.mkstemp(PARTIAL, dir=path.parent)
+    handle, partial = tempfile.mkstemp(_PARTIAL, dir=path.parent)
     try:
         with os.fdopen(handle, "wb") as file:
             file.write(data)
@@ -42,6 +44,14 @@ class Spool:
 
     def put(self, study_uid: str, series_uid: str, sop_uid: str, data: bytes) -> None:
         write_durably(self.root / name_for(study_uid) / name_for(series_uid) / f"{name_for(sop_uid)}.dcm", data)
+
+    def holds(self, study_uid: str, series_uid: str, sop_uids: Iterable[str]) -> int:
+        """How many of these instances are here."""
+        return len({path.stem for path in self.files(study_uid, series_uid)} & set(map(name_for, sop_uids)))
+
+    def purge(self, study_uid: str) -> None:
+        if (folder := self.root / name_for(study_uid)).exists():
+            shutil.rmtree(folder)
 
     def files(self, study_uid: str, series_uid: str) -> list[Path]:
         return sorted((self.root / name_for(study_uid) / name_for(series_uid)).glob("*.dcm"))

@@ -9,7 +9,7 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from dicom_node.files import text
-from dicom_node.report import DISCLAIMER, PRODUCT, Finding, Report, frame_numbers
+from dicom_node.report import DISCLAIMER, PRODUCT, Finding, Report, frame_numbers, sop_uids
 
 _DEVICE_UID = "2.25.145839027761934502817366459120384756201"
 _PRIVATE = "99PULMONODE"
@@ -141,8 +141,7 @@ def _box_group(report: Report, number: int, finding: Finding) -> hd.sr.PlanarROI
     top, left = np.maximum(pixels.min(axis=0) - margin, 0)
     bottom, right = np.minimum(pixels.max(axis=0) + 1 + margin, frame.shape)
     corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom], [left, top]])
-    source = report.source(frame.image.header)
-    image = hd.sr.SourceImageForRegion(source.SOPClassUID, source.SOPInstanceUID, frame_numbers(frame))
+    image = hd.sr.SourceImageForRegion(*sop_uids(frame.image.header), frame_numbers(frame))
     return hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=hd.sr.TrackingIdentifier(finding.tracking_uid, f"Nodule {number}"),
         referenced_region=hd.sr.ImageRegion("POLYLINE", corners, image),

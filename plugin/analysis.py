@@ -3,7 +3,6 @@
 import logging
 from dataclasses import dataclass, field, fields, replace
 from io import BytesIO
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from models.store import SHIPPED, pick_device
 from plugin import __version__
 from plugin.logs import describe
 from plugin.selection import Scan, Selection
+from plugin.settings import SelectionRules, Settings
 
 _SAME_NODULE_MM = 4.0
 _NOT_IN_JSON = {"box", "mask", "key_slice"}
@@ -38,6 +38,9 @@ class History:
 class Encoded:
     kind: str
     series_uid: str
+    series_number: int
+    series_description: str
+    sop_class_uid: str
     sop_uid: str
     data: bytes
 
@@ -58,6 +61,7 @@ class Result:
 class Analyzer:
     pipeline: Pipeline
     min_score: float
+    rules: SelectionRules = field(default_factory=SelectionRules)
 
     def result(self, selection: Selection, timer: Timer, history: History) -> Result:
         """The result of a selection that has a subject. A fault of ours gives a failure report, never a clear one."""
@@ -72,16 +76,16 @@ class Analyzer:
             predecessor=history.sr,
         )
         if not (scan := selection.scan):
-            return _encode(replace(blank, refusal=selection.passed_over[selection.subject.uid]), timer)
+            return _written(replace(blank, refusal=selection.passed_over[selection.subject.uid]), timer)
         try:
             nodules = self.pipeline.nodules(scan.source, scan.chest, self.min_score, timer)
             earlier = dict(history.centers_lps_mm)
             findings = [_finding(nodule, scan, _take_tracking_uid(nodule, earlier)) for nodule in nodules]
-            return _encode(replace(blank, stack=scan.stack, findings=findings, warnings=scan.warnings), timer)
+            return _written(replace(blank, stack=scan.stack, findings=findings, warnings=scan.warnings), timer)
         except Exception as error:
             log.error("analysis failed: %s", describe(error))
             failure = Refusal(Reason.INTERNAL_ERROR, f"{type(error).__name__} during the analysis")
-            return _encode(replace(blank, refusal=failure), timer)
+            return _written(replace(blank, refusal=failure), timer)
 
     def summary(self, outcome: Report | Refusal, timings_s: dict[str, float]) -> dict[str, Any]:
         """The content of findings.json."""
@@ -91,6 +95,7 @@ class Analyzer:
             "reason": refusal and refusal.reason,
             "detail": refusal and refusal.detail,
             "warnings": report.warnings if report else [],
+            "slice_thickness_mm": report.stack.thickness_mm if report and report.stack else None,
             "model_version": self.pipeline.version,
             "min_score": self.min_score,
             "nodules": [_as_json(finding) for finding in report.findings] if report else [],
@@ -99,9 +104,11 @@ class Analyzer:
         }
 
 
-def load_analyzer(model: Path | None, device: str, min_score: float | None) -> Analyzer:
-    pipeline = Pipeline.load(model or SHIPPED, pick_device(device))
-    return Analyzer(pipeline, pipeline.min_score if min_score is None else min_score)
+def load_analyzer(settings: Settings) -> Analyzer:
+    pipeline = Pipeline.load(settings.model or SHIPPED, pick_device(settings.device))
+    return Analyzer(
+        pipeline, pipeline.min_score if settings.min_score is None else settings.min_score, settings.selection
+    )
 
 
 def _finding(nodule: Nodule, scan: Scan, tracking_uid: str) -> Finding:
@@ -140,14 +147,15 @@ def _as_json(finding: Finding) -> dict[str, Any]:
     return values | {"mean_diameter_mm": finding.mean_diameter_mm}
 
 
-def _encode(report: Report, timer: Timer) -> Result:
+def _written(report: Report, timer: Timer) -> Result:
     with timer("write"):
         seg = build_seg(report) if report.findings else None
         datasets = [*([seg] if seg else []), build_sr(report, seg)]
-        return Result(report, [_bytes(dataset) for dataset in datasets])
+        return Result(report, [encode(dataset) for dataset in datasets])
 
 
-def _bytes(dataset: Dataset) -> Encoded:
+def encode(dataset: Dataset) -> Encoded:
     buffer = BytesIO()
     dataset.save_as(buffer, enforce_file_format=True)
-    return Encoded(dataset.Modality.lower(), dataset.SeriesInstanceUID, dataset.SOPInstanceUID, buffer.getvalue())
+    series = dataset.SeriesInstanceUID, int(dataset.SeriesNumber), dataset.SeriesDescription
+    return Encoded(dataset.Modality.lower(), *series, dataset.SOPClassUID, dataset.SOPInstanceUID, buffer.getvalue())

@@ -4,12 +4,12 @@ import hashlib
 import json
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, Protocol
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from plugin.tables import AuditEvent, Study, now
+from plugin.tables import AuditEvent, now
 
 SERVICE = "pulmonode"
 _HASHED = (
@@ -33,7 +33,29 @@ class Action(StrEnum):
     FAIL = "fail"
     UNCHANGED = "unchanged"
     ISSUE = "issue"
+    HOLD = "hold"
+    RELEASE = "release"
     DELIVER = "deliver"
+    COMMIT = "commit"
+    QUERY = "query"
+    REQUEST = "request"
+    RETRIEVE = "retrieve"
+    QUERIED = "queried"
+    RETRIEVED = "retrieved"
+    VIEW = "view"
+    RETRY = "retry"
+    PURGE = "purge"
+
+
+class Subject(Protocol):
+    """A study of ours, or one that was found in the PACS."""
+
+    @property
+    def uid(self) -> str: ...
+    @property
+    def patient_id(self) -> str: ...
+    @property
+    def accession_number(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -47,7 +69,7 @@ class Verdict:
 def record(
     session: Session,
     action: Action,
-    study: Study | None = None,
+    study: Subject | None = None,
     *,
     ok: bool = True,
     actor: str = SERVICE,
@@ -65,9 +87,9 @@ def record(
         outcome="success" if ok else "failure",
         actor=actor,
         address=address,
-        patient_id=study and study.patient_id,
-        accession_number=study and study.accession_number,
-        study_uid=study and study.uid,
+        patient_id=study.patient_id if study else None,
+        accession_number=study.accession_number if study else None,
+        study_uid=study.uid if study else None,
         series_uid=series_uid,
         model_version=model_version,
         detail=json.dumps(detail, sort_keys=True),

@@ -1,37 +1,61 @@
-"""Open the database, and bring its schema up to date."""
+"""Open the database, SQLite or PostgreSQL, and bring its schema up to date."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import URL, Connection, Select, create_engine, event, inspect, make_url, select
 from sqlalchemy.orm import Session
 
 import migrations
 from plugin.errors import UserError
+from plugin.settings import Settings
 
+FILE = "pulmonode.db"
 _BUSY_S = 60
+_WRITE_LOCK = 0x50554C4D
+_POSTGRES = {
+    "connect_timeout": 10,
+    "tcp_user_timeout": 30_000,
+    "keepalives_idle": 15,
+    # A machine that dies inside a transaction must not keep the write lock.
+    "options": "-c idle_in_transaction_session_timeout=60s",
+}
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        url = URL.create("sqlite", database=str(path))
-        self.engine = create_engine(url, hide_parameters=True, max_overflow=-1, connect_args={"timeout": _BUSY_S})
+    def __init__(self, settings: Settings) -> None:
+        common: dict[str, Any] = {"hide_parameters": True, "max_overflow": -1}
+        if settings.database_url:
+            url = make_url(settings.database_url).set(drivername="postgresql+psycopg")
+            self.engine = create_engine(url, pool_pre_ping=True, connect_args=_POSTGRES, **common)
+            event.listen(self.engine, "begin", _begin_postgres)
+        else:
+            url = URL.create("sqlite", database=str(settings.data_dir / FILE))
+            self.engine = create_engine(url, connect_args={"timeout": _BUSY_S}, **common)
+            event.listen(self.engine, "connect", _configure_sqlite)
+            event.listen(self.engine, "begin", _begin_sqlite)
         self._turn = Lock()  # SQLite's own wait is a sleeping poll, which is slow and unfair between threads.
-        event.listen(self.engine, "connect", _configure)
-        event.listen(self.engine, "begin", _begin)
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """A transaction that holds the write lock from its start, so that what it reads stays true."""
+        """A transaction that holds the one write lock from its start, so that what it reads stays true."""
         engine = self.engine.execution_options(writes=True)
         with self._turn, Session(engine, expire_on_commit=False) as session, session.begin():
             yield session
 
     def read(self) -> Session:
         return Session(self.engine)
+
+    def has(self, rows: Select[Any]) -> bool:
+        """A cheap look for work, before taking the write lock."""
+        with self.read() as session:
+            return bool(session.scalar(select(rows.order_by(None).exists())))
+
+    @property
+    def is_set_up(self) -> bool:
+        return inspect(self.engine).has_table("alembic_version")
 
     def migrate(self) -> None:
         from alembic import command, config, util
@@ -46,11 +70,26 @@ class Database:
                 raise UserError(f"the database was written by a newer release of Pulmonode: {error}") from error
 
 
-def _configure(connection: Any, record: Any) -> None:
+def open_existing(settings: Settings) -> Database:
+    """For commands that work on what a service has stored. They create nothing."""
+    if not settings.database_url and not (settings.data_dir / FILE).is_file():
+        raise UserError(f"there is no database at {settings.data_dir / FILE}: start `pulmonode serve` first")
+    database = Database(settings)
+    if not database.is_set_up:
+        raise UserError("the database is empty: start `pulmonode serve` first")
+    return database
+
+
+def _configure_sqlite(connection: Any, record: Any) -> None:
     connection.isolation_level = None
     for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 
-def _begin(connection: Connection) -> None:
+def _begin_sqlite(connection: Connection) -> None:
     connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+
+
+def _begin_postgres(connection: Connection) -> None:
+    if connection.get_execution_options().get("writes"):
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")

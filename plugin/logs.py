@@ -20,6 +20,7 @@ def silence_libraries() -> None:
 def start_logging() -> None:
     silence_libraries()
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("kombu.connection").setLevel(logging.ERROR)  # It warns that a folder has no host name.
     logging.getLogger("plugin").setLevel(logging.INFO)
 
 
@@ -27,4 +28,5 @@ def describe(error: BaseException) -> str:
     """An error's type and where it arose. Its message is left out: it may quote a header or a path."""
     places = [f"{Path(frame.filename).name}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)]
     cause = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
-    return f"{type(error).__name__}{cause} at {' > '.join(places)}"
+    kind = f"{type(error).__module__.partition('.')[0]}.{type(error).__name__}".removeprefix("builtins.")
+    return f"{kind}{cause} at {' > '.join(places[:4] + places[4:][-2:])}"

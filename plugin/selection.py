@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,9 +17,9 @@ from models.lungs import Chest, prepare
 from models.pipeline import Timer
 from models.volume import Volume
 from plugin.logs import describe
+from plugin.settings import SelectionRules
 
 THIN_MM = 2.5
-_IDEAL_MM = 1.0
 _BLIND_MM = 60  # With more than this unseen, the pixels cannot show that a series has no lungs.
 _MORE_LUNG = 1.1
 
@@ -90,7 +91,7 @@ class Selection:
         return digest.hexdigest()
 
 
-def select(study: list[Series], timer: Timer) -> Selection:
+def select(study: list[Series], timer: Timer, rules: SelectionRules) -> Selection:
     """Take the best-ranked series that shows the lungs whole, or else the one that shows most of them."""
     selection = Selection(study)
     stacks = []
@@ -101,7 +102,7 @@ def select(study: list[Series], timer: Timer) -> Selection:
                 selection.passed_over[series.uid] = stack
             else:
                 stacks.append((series, stack))
-    for series, stack in sorted(stacks, key=lambda pair: _rank(pair[1])):
+    for series, stack in sorted(stacks, key=lambda pair: _rank(pair[1], rules)):
         if selection.whole:
             break
         scan = _open(series, stack, timer)
@@ -117,12 +118,21 @@ def select(study: list[Series], timer: Timer) -> Selection:
     return selection
 
 
-def _rank(stack: Stack) -> tuple[bool, float, bool, float]:
-    """Lower is better: not a projection, nearest to 1 mm, original, then the finer pixels."""
-    image_type = text(stack.frames[0].image.header, "ImageType").upper()
-    projection = any(word in image_type for word in ("MIP", "MINIP", "MIN IP", "MAX IP"))
-    thickness = round(abs(float(np.log(stack.thickness_mm / _IDEAL_MM))), 1)
-    return projection, thickness, image_type.startswith("DERIVED"), round(float(stack.frames[0].pixel_mm.max()), 2)
+def _rank(stack: Stack, rules: SelectionRules) -> tuple[float, ...]:
+    """Lower is better: not avoided, preferred, nearest to the ideal thickness, original, then the finer pixels."""
+    first = stack.frames[0]
+    labels = [text(first.image.header, keyword) for keyword in ("ImageType", "SeriesDescription", "ConvolutionKernel")]
+
+    def matches(pattern: str) -> bool:
+        return any(re.search(pattern, label, re.IGNORECASE) for label in labels)
+
+    return (
+        any(map(matches, rules.avoid)),
+        [*map(matches, rules.prefer), True].index(True),
+        round(abs(float(np.log(stack.thickness_mm / rules.thickness_mm))), 1),
+        labels[0].startswith("DERIVED"),
+        round(float(first.pixel_mm.max()), 2),
+    )
 
 
 def _shows_more(chest: Chest, than: Chest) -> bool:

@@ -1,8 +1,11 @@
-"""The service's settings: a TOML file, overridden by command-line options."""
+"""The settings: a TOML file, overridden by command-line options."""
 
+import re
+import ssl
+from functools import cached_property
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -15,47 +18,120 @@ from pydantic import (
     model_validator,
 )
 
+from dicom_node.link import Link
 from dicom_node.peers import AllowedCaller, Peer, check_ae_title
+from dicom_node.receiver import Policy
+from dicom_node.tls import tls_context
+from plugin.errors import UserError
 from plugin.toml_files import checked, read_toml
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 Seconds = Annotated[float, Field(gt=0, le=86400)]
-_one_or_many = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
-Destination = Annotated[Peer, PlainValidator(lambda written: Peer.parse(str(written))), PlainSerializer(str)]
+Days = Annotated[float, Field(ge=0, le=36500)]
+Title = Annotated[str, AfterValidator(check_ae_title)]
+Address = Annotated[Peer, PlainValidator(lambda written: Peer.parse(str(written))), PlainSerializer(str)]
 Caller = Annotated[
     AllowedCaller, PlainValidator(lambda written: AllowedCaller.parse(str(written))), PlainSerializer(str)
 ]
+Pattern = Annotated[str, AfterValidator(lambda written: _compiles(written))]
+_one_or_many = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+_LOOPBACK = [AllowedCaller.parse("*@127.0.0.0/8"), AllowedCaller.parse("*@::1")]
+_PATHS = {None: ("data_dir", "model"), "tls": ("certificate", "key", "trusted")}
+SECRETS = {"database_url", "broker_url"}
 
 
-class Settings(BaseModel):
+class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
 
+
+class SelectionRules(_Section):
+    """How to rank a study's series. Patterns are searched for without regard to case."""
+
+    thickness_mm: Annotated[float, Field(gt=0, le=5)] = 1.0
+    prefer: Annotated[list[Pattern], _one_or_many] = []
+    avoid: Annotated[list[Pattern], _one_or_many] = [r"\b(MIP|MINIP|M(IN|AX)[ _]IP)\b"]
+
+
+class Tls(_Section):
+    certificate: Path
+    key: Path
+    trusted: Path
+    port: Port | None = None
+    only: bool = False
+
+    def context(self, *, server: bool) -> ssl.SSLContext:
+        for path in (self.certificate, self.key, self.trusted):
+            if not path.is_file():
+                raise UserError(f"tls: there is no file {path}")
+        try:
+            return tls_context(self.certificate, self.key, self.trusted, server=server)
+        except OSError as error:
+            raise UserError(
+                f"tls: the files must be PEM, and the key unencrypted and the certificate's own ({error})"
+            ) from error
+
+
+class Remote(_Section):
+    address: Address
+    tls: bool = False
+
+
+class Destination(Remote):
+    name: str = ""
+    senders: Annotated[list[Title], _one_or_many] = []
+    commitment: bool = False
+    reject_replaced: bool = False
+
+
+class Pacs(Remote):
+    method: Literal["move", "get"] = "move"
+    poll_s: Seconds | None = None
+    poll_days: Annotated[int, Field(ge=0, le=30)] = 1
+    poll_description: Pattern = ""
+    backfill_jobs: Annotated[int, Field(ge=1)] = 1
+
+
+class Settings(_Section):
     data_dir: Path
-    ae_title: Annotated[str, AfterValidator(check_ae_title)] = "PULMONODE"
+    ae_title: Title = "PULMONODE"
     host: Annotated[str, AfterValidator(lambda host: str(ip_address(host)))] = "127.0.0.1"
     port: Port = 11112
     http_port: Port | None = None
     allowed_callers: Annotated[list[Caller], _one_or_many] = []
-    send_to: Annotated[list[Destination], _one_or_many] = []
+    allowed_readers: Annotated[list[Caller], _one_or_many] = []
+    send_to: Annotated[list[Address], _one_or_many] = []
     max_associations: Annotated[int, Field(ge=1)] = 32
     idle_s: Seconds = 120
     min_free_gb: Annotated[float, Field(ge=0)] = 1
+    keep_images_days: Days = 30
+    hold_older_than_days: Days | None = None
     settle_s: Seconds = 1
     quiet_s: Seconds = 20
     lease_s: Seconds = 30
     device: str = "auto"
     model: Path | None = None
     min_score: Annotated[float, Field(ge=0, le=1)] | None = None
+    database_url: Annotated[str, Field(pattern=r"^postgresql(\+psycopg)?://")] | None = None
+    broker_url: Annotated[str, Field(pattern=r"^(redis|amqp)s?://")] | None = None
+    local_worker: bool = True
+    selection: SelectionRules = SelectionRules()
+    destinations: list[Destination] = []
+    pacs: Pacs | None = None
+    tls: Tls | None = None
 
     @model_validator(mode="after")
-    def _guard_exposure(self) -> Self:
+    def _agree(self) -> Self:
         if not ip_address(self.host).is_loopback and not self.allowed_callers:
             raise ValueError(f'to listen on {self.host}, list who may call, such as allowed_callers = ["CT1@10.0.0.7"]')
+        if not self.tls and any(remote.tls for remote in self.remotes.values()):
+            raise ValueError("tls = true needs a [tls] section with our certificate")
+        if self.tls and self.tls.only and not (self.tls.port and all(remote.tls for remote in self.remotes.values())):
+            raise ValueError("tls.only needs tls.port, and tls = true for every destination and the PACS")
+        if len(self.outlets) < len(set(self.send_to)) + len(self.destinations):
+            raise ValueError("two destinations have the same name or address")
+        if not self.local_worker and not (self.database_url and self.broker_url):
+            raise ValueError("local_worker = false needs database_url and broker_url")
         return self
-
-    @property
-    def database(self) -> Path:
-        return database_in(self.data_dir)
 
     @property
     def spool_dir(self) -> Path:
@@ -66,18 +142,56 @@ class Settings(BaseModel):
         return self.data_dir / "broker"
 
     @property
-    def destinations(self) -> dict[str, Peer]:
-        """By the name that deliveries are recorded under."""
-        return {str(peer): peer for peer in self.send_to}
+    def lock_file(self) -> Path:
+        return self.data_dir / "lock"
+
+    @cached_property
+    def outlets(self) -> dict[str, Destination]:
+        """Every destination, by the name that deliveries are recorded under."""
+        listed = [*(Destination.model_construct(address=peer) for peer in self.send_to), *self.destinations]
+        return {destination.name or str(destination.address): destination for destination in listed}
+
+    @property
+    def remotes(self) -> dict[str, Remote]:
+        return {f"destination {name}": one for name, one in self.outlets.items()} | (
+            {f"PACS {self.pacs.address}": self.pacs} if self.pacs else {}
+        )
+
+    @property
+    def policy(self) -> Policy:
+        """With no lists, programs on this machine may send and read. With one, only those on it may."""
+        readers = self.allowed_readers or ([] if self.allowed_callers else _LOOPBACK)
+        return Policy(self.ae_title, self.allowed_callers or _LOOPBACK, readers, self.max_associations, self.idle_s)
+
+    def listeners(self) -> dict[int, ssl.SSLContext | None]:
+        """The DICOM ports, each with its TLS context if it has one."""
+        plain: dict[int, ssl.SSLContext | None] = {} if self.tls and self.tls.only else {self.port: None}
+        return plain | ({self.tls.port: self.tls.context(server=True)} if self.tls and self.tls.port else {})
+
+    def link(self, remote: Remote) -> Link:
+        return Link(self.ae_title, remote.address, self.tls.context(server=False) if self.tls and remote.tls else None)
 
 
-def database_in(data_dir: Path) -> Path:
-    return data_dir / "pulmonode.db"
-
-
-def load_settings(config: Path | None, **options: Any) -> Settings:
-    """A model path in the file is relative to the file."""
+def load_settings(config: Path | None, data_dir: Path | None, **options: Any) -> Settings:
+    """Paths in the file are relative to the file."""
     fields = read_toml(config)
-    if config and isinstance(fields.get("model"), str):
-        fields["model"] = config.parent.resolve() / fields["model"]
-    return checked(Settings, fields | {name: value for name, value in options.items() if value})
+    for section, names in _PATHS.items():
+        table = fields.get(section) if section else fields
+        for name in names:
+            if config and isinstance(table, dict) and isinstance(table.get(name), str):
+                table[name] = config.parent.resolve() / table[name].strip()
+    fields |= {
+        name: value
+        for name, value in (options | {"data_dir": data_dir and data_dir.resolve()}).items()
+        if value not in (None, [])
+    }
+    if "data_dir" not in fields:
+        raise UserError("give --data-dir, or data_dir in the file that --config names")
+    return checked(Settings, fields)
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        return re.compile(pattern).pattern
+    except re.error as error:
+        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None

@@ -27,6 +27,8 @@ class Base(DeclarativeBase):
 
 
 class Study(Base):
+    """`images_at` is when the spool last got images, while it holds any. `purged` stays set once some were removed."""
+
     __tablename__ = "study"
 
     uid: Mapped[str] = mapped_column(unique=True)
@@ -34,10 +36,18 @@ class Study(Base):
     patient_name: Mapped[str]
     accession_number: Mapped[str] = mapped_column(index=True)
     study_date: Mapped[str]
+    study_time: Mapped[str]
+    dicom_study_id: Mapped[str]
+    images_at: Mapped[datetime | None] = mapped_column(index=True)
+    purged: Mapped[bool] = mapped_column(default=False)
 
     series: Mapped[list["Series"]] = relationship(back_populates="study", order_by="Series.id")
     revisions: Mapped[list["Revision"]] = relationship(back_populates="study", order_by="Revision.number")
     job: Mapped["Job | None"] = relationship(back_populates="study")
+
+    @property
+    def deliveries(self) -> list["Delivery"]:
+        return [delivery for revision in self.revisions for item in revision.objects for delivery in item.deliveries]
 
 
 class Series(Base):
@@ -96,6 +106,9 @@ class Revision(Base):
     model_version: Mapped[str]
     fingerprint: Mapped[str]
     summary: Mapped[dict[str, Any]]
+    held: Mapped[bool]
+    latest: Mapped[bool]
+    to_route: Mapped[bool] = mapped_column(index=True)
 
     study: Mapped[Study] = relationship(back_populates="revisions")
     series: Mapped[Series] = relationship()
@@ -118,13 +131,16 @@ class Nodule(Base):
 
 
 class ResultObject(Base):
-    """An SR or SEG, written once. `path` is relative to the data folder."""
+    """An SR, a SEG or a rejection note, written once. `path` is relative to the data folder."""
 
     __tablename__ = "result_object"
 
     revision_id: Mapped[int] = mapped_column(ForeignKey("revision.id"), index=True)
     kind: Mapped[str]
-    series_uid: Mapped[str]
+    series_uid: Mapped[str] = mapped_column(index=True)
+    series_number: Mapped[int]
+    series_description: Mapped[str]
+    sop_class_uid: Mapped[str]
     sop_uid: Mapped[str] = mapped_column(unique=True)
     path: Mapped[str]
 
@@ -133,7 +149,7 @@ class ResultObject(Base):
 
 
 class Delivery(Base):
-    """One object for one destination. `due_at` is empty once it is delivered."""
+    """One object for one destination. `due_at` is when to send it, and `ask_at` when to ask for commitment."""
 
     __tablename__ = "delivery"
     __table_args__ = (UniqueConstraint("object_id", "destination"), Index(None, "destination", "due_at"))
@@ -144,8 +160,35 @@ class Delivery(Base):
     attempts: Mapped[int] = mapped_column(default=0)
     error: Mapped[str | None]
     delivered_at: Mapped[datetime | None]
+    ask_at: Mapped[datetime | None] = mapped_column(index=True)
+    transaction_uid: Mapped[str | None] = mapped_column(index=True)
+    committed_at: Mapped[datetime | None]
 
     object: Mapped[ResultObject] = relationship(back_populates="deliveries")
+
+
+DELIVERY_PENDING = Delivery.due_at.is_not(None) | Delivery.ask_at.is_not(None)
+
+
+class Origin(StrEnum):
+    REQUEST = "request"
+    POLL = "poll"
+    BACKFILL = "backfill"
+
+
+class Retrieval(Base):
+    """A study to fetch from the PACS. `listed` is the PACS's count of its instances when it was last found."""
+
+    __tablename__ = "retrieval"
+
+    study_uid: Mapped[str] = mapped_column(unique=True)
+    origin: Mapped[str]
+    hold: Mapped[bool]
+    listed: Mapped[str]
+    state: Mapped[str]
+    due_at: Mapped[datetime | None] = mapped_column(index=True)
+    attempts: Mapped[int]
+    error: Mapped[str | None]
 
 
 class AuditEvent(Base):

@@ -8,6 +8,7 @@ from pydicom import dcmread
 from plugin.analysis import load_analyzer
 from plugin.demo import phantom
 from plugin.demo.peers import StandInPacs
+from plugin.settings import Settings
 from tests.support import shared
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -15,8 +16,8 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session")
-def analyzer():
-    return load_analyzer(None, "cpu", None)
+def analyzer(tmp_path_factory):
+    return load_analyzer(Settings(data_dir=tmp_path_factory.getbasetemp(), device="cpu"))
 
 
 @pytest.fixture(scope="session")
@@ -28,6 +29,22 @@ def small_chest():
 def chest_images(small_chest):
     """A new study of the phantom each time."""
     return phantom.slices(small_chest)
+
+
+@pytest.fixture(scope="session")
+def new_study():
+    """Makes studies of a coarse phantom with one large nodule, which are quick to send and to analyse."""
+    ball = phantom.Ball((-88, 22, 30), 20)
+    volume = phantom.chest([ball], pixels=128, step_mm=5)
+    volume.affine[:3] *= 0.6
+
+    def new_study(**fields):
+        images = phantom.slices(volume)
+        for image in images:
+            image.update(fields)
+        return images
+
+    return new_study
 
 
 @pytest.fixture(scope="session")

@@ -3,11 +3,9 @@
 import json
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +13,6 @@ import pytest
 from pydicom import dcmread
 
 from dicom_node.files import find_series, walk
-from plugin.demo.peers import free_port, push
 
 ROOT = Path(__file__).parents[1]
 VENV_BIN = Path(sys.executable).parent
@@ -47,7 +44,7 @@ def run(*command, ok=(0,), **options):
     return done
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "timed out"
@@ -86,7 +83,7 @@ def comments(sr):
 
 def dciodvfy_errors(path):
     report = run(program("dciodvfy", "dicom3tools"), path, ok=(0, 1), errors="replace").stderr
-    assert "Comprehensive3DSR" in report or "Segmentation" in report, report
+    assert any(kind in report for kind in ("Comprehensive3DSR", "Segmentation", "KeyObjectSelection")), report
     return [line for line in report.splitlines() if line.startswith("Error")]
 
 
@@ -97,41 +94,3 @@ def next_result(pacs):
         dataset = dcmread(pacs.arrived.get(timeout=120))
         objects[dataset.Modality] = dataset
     return objects
-
-
-class Service:
-    """`pulmonode serve` in a process of its own."""
-
-    def __init__(self, folder, *options, command=PULMONODE, **settings):
-        folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.data, self.log, self.port = folder, folder / "data", folder / "service.log", free_port()
-        self.command = [*command, "serve", "--data-dir", self.data, "--port", self.port, *options]
-        if settings:
-            (folder / "settings.toml").write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items()))
-            self.command += ["--config", folder / "settings.toml"]
-        self.log.touch()
-
-    def __enter__(self):
-        starts = self.log.read_text().count("is listening")
-        with self.log.open("a") as log:
-            self.process = subprocess.Popen([str(part) for part in self.command], stderr=log, cwd=self.folder)
-        wait_for(lambda: self.log.read_text().count("is listening") > starts or self.process.poll() is not None)
-        assert self.process.poll() is None, self.log.read_text()
-        return self
-
-    def __exit__(self, *_):
-        self.process.terminate()
-        self.process.wait(60)
-        print(self.log.read_text())
-
-    def push(self, images):
-        push(images, {(image.SOPClassUID, image.file_meta.TransferSyntaxUID) for image in images}, self.port)
-
-    def query(self, sql, *parameters):
-        with closing(sqlite3.connect(self.data / "pulmonode.db")) as connection:
-            connection.row_factory = sqlite3.Row
-            return connection.execute(sql, parameters).fetchall()
-
-    def events(self, action, study=None):
-        rows = self.query("SELECT * FROM audit_event WHERE action = ? ORDER BY id", action)
-        return [dict(row) | json.loads(row["detail"]) for row in rows if study in (None, row["study_uid"])]

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from plugin.cli.common import Device, Model, console, counted, print_table, printable, progress_bars
+from plugin.cli.common import DEVICE_HELP, Config, Model, console, counted, print_table, printable, progress_bars
 from plugin.errors import UserError
 
 _UNREADABLE_SHOWN = 5
@@ -18,8 +18,9 @@ def analyze(
     min_score: Annotated[
         float | None, typer.Option(min=0, max=1, help="List marks from this score on. 0 lists the best 100.")
     ] = None,
-    device: Device = "auto",
+    device: Annotated[str | None, typer.Option(help=DEVICE_HELP)] = None,
     model: Model = None,
+    config: Config = None,
 ) -> None:
     """Find the nodules in CT series on disk. Exits with 1 if a study could not be analysed."""
     from dicom_node.files import find_series, walk
@@ -27,9 +28,11 @@ def analyze(
     from plugin.analysis import load_analyzer
     from plugin.folders import analyze_study
     from plugin.logs import silence_libraries
+    from plugin.settings import load_settings
 
     silence_libraries()
-    analyzer = load_analyzer(model, device, min_score)
+    settings = load_settings(config, out, device=device, model=model, min_score=min_score)
+    analyzer = load_analyzer(settings)
     out.mkdir(parents=True, exist_ok=True)
     troubled = False
     with progress_bars() as progress:

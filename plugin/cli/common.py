@@ -1,9 +1,11 @@
 """Options and terminal output that several commands share."""
 
+import getpass
+import socket
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -12,12 +14,20 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-Device = Annotated[str, typer.Option(help="auto (CUDA if there is one), cpu, cuda or cuda:N.")]
+DEVICE_HELP = "auto (CUDA if there is one), cpu, cuda or cuda:N."
+Device = Annotated[str, typer.Option(help=DEVICE_HELP)]
 Model = Annotated[
     Path | None, typer.Option(exists=True, file_okay=False, help="A model folder, in place of the shipped model.")
 ]
-DataDir = Annotated[Path, typer.Option(file_okay=False, help="The service's folder: database, spool and results.")]
+DataDir = Annotated[
+    Path | None, typer.Option(file_okay=False, help="The service's folder: database, spool and results.")
+]
 Config = Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A TOML file of settings.")]
+
+
+def actor() -> dict[str, Any]:
+    """Who runs this command, and where, for the audit log."""
+    return {"actor": getpass.getuser(), "address": socket.gethostname()}
 
 
 def console(stderr: bool = False) -> "Console":

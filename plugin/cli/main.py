@@ -5,10 +5,9 @@ from typing import Annotated
 
 import typer
 
-from models.errors import DataError, ModelError
 from plugin import __version__
-from plugin.cli import analyze, audit, demo, evaluate, prepare, serve, train
-from plugin.errors import UserError
+from plugin.cli import analyze, audit, demo, doctor, evaluate, jobs, pacs, prepare, serve, train
+from plugin.errors import explain
 
 app = typer.Typer(
     help="Finds lung nodules in chest CT and returns DICOM SR and SEG. Research software, not a certified device.",
@@ -18,8 +17,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(serve.serve)
+app.command()(serve.worker)
+app.command()(doctor.doctor)
 app.command()(analyze.analyze)
 app.command()(demo.demo)
+app.add_typer(pacs.app, name="pacs")
+app.add_typer(jobs.app, name="jobs")
 app.add_typer(audit.app, name="audit")
 app.add_typer(prepare.app, name="prepare")
 app.command()(train.train)
@@ -43,6 +46,8 @@ def _options(
 def main() -> None:
     try:
         app(prog_name="pulmonode")
-    except (UserError, DataError, ModelError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+    except Exception as error:
+        if (message := explain(error)) is None:
+            raise
+        print(f"error: {message}", file=sys.stderr)
         sys.exit(2)

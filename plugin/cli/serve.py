@@ -1,4 +1,4 @@
-"""`pulmonode serve`."""
+"""`pulmonode serve` and `pulmonode worker`."""
 
 import os
 import signal
@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
-from plugin.cli.common import Config, DataDir
+from plugin.cli.common import DEVICE_HELP, Config, DataDir
+from plugin.errors import UserError
 
 
 def serve(
-    data_dir: DataDir,
+    data_dir: DataDir = None,
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="The DICOM port. [default: 11112]")] = None,
     http_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Answer /healthz on this port.")] = None,
     send_to: Annotated[
@@ -24,10 +25,34 @@ def serve(
     from plugin.service import node
     from plugin.settings import load_settings
 
-    settings = load_settings(config, data_dir=data_dir.resolve(), port=port, http_port=http_port, send_to=send_to)
+    settings = load_settings(config, data_dir, port=port, http_port=http_port, send_to=send_to)
     os.umask(0o077)
     start_logging()
     stop = Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     node.run(settings, stop)
+
+
+def worker(
+    data_dir: DataDir = None,
+    device: Annotated[str | None, typer.Option(help=DEVICE_HELP)] = None,
+    config: Config = None,
+) -> None:
+    """Analyse jobs for a service that shares its database, broker and data folder. Run one for each GPU."""
+    from plugin.database import open_existing
+    from plugin.logs import start_logging
+    from plugin.service.worker import work
+    from plugin.settings import load_settings
+
+    settings = load_settings(config, data_dir, device=device)
+    if not (settings.database_url and settings.broker_url):
+        raise UserError("a separate worker needs database_url and broker_url; `serve` runs its own without them")
+    if not settings.spool_dir.is_dir():
+        raise UserError(f"{settings.data_dir} is not the service's data folder: mount it, and start `serve` first")
+    os.umask(0o077)
+    start_logging()
+    # Stopping at once is safe: a job counts only when it commits, and its lease passes to another worker.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: os._exit(0))
+    work(settings, open_existing(settings))

@@ -9,8 +9,8 @@ from pydicom import Dataset
 from pynetdicom import AE, evt
 from pynetdicom.events import Event
 
-from dicom_node.receiver import SUCCESS, no_delay
-from dicom_node.sender import RESULT_CLASSES
+from dicom_node.link import SUCCESS, tune_socket
+from dicom_node.sender import SENT_CLASSES
 from dicom_node.spool import name_for
 from plugin.errors import UserError
 
@@ -25,7 +25,7 @@ def free_port() -> int:
 class StandInPacs:
     """Writes the results that it is sent to a folder, and puts their paths on a queue."""
 
-    def __init__(self, folder: Path, port: int = 0, classes: Iterable[str] = RESULT_CLASSES) -> None:
+    def __init__(self, folder: Path, port: int = 0, classes: Iterable[str] = SENT_CLASSES) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.arrived = folder, Queue[Path]()
         self._ae = AE("PACS")
@@ -50,7 +50,7 @@ def push(images: Iterable[Dataset], kinds: Iterable[tuple[str, str]], port: int)
     ae = AE("SCANNER")
     for sop_class, syntax in kinds:
         ae.add_requested_context(sop_class, syntax)
-    association = ae.associate(LOOPBACK, port, ae_title="PULMONODE", evt_handlers=[(evt.EVT_CONN_OPEN, no_delay)])
+    association = ae.associate(LOOPBACK, port, ae_title="PULMONODE", evt_handlers=[(evt.EVT_CONN_OPEN, tune_socket)])
     try:
         for image in images:
             answer = association.send_c_store(image) if association.is_established else Dataset()

@@ -18,8 +18,8 @@ from plugin.database import Database
 from plugin.demo import phantom
 from plugin.demo.peers import StandInPacs, free_port, push
 from plugin.errors import UserError
-from plugin.settings import database_in
-from plugin.tables import Delivery, Job
+from plugin.settings import Settings
+from plugin.tables import Job
 
 _POLL_S = 0.1
 
@@ -48,7 +48,7 @@ def demonstrate(ct: Path, folder: Path, say: Callable[[str], None]) -> list[Outc
         say(f"Pushing {len(images)} images to PULMONODE on port {port}; results go to {pacs.destination}")
         kinds = {(image.header.SOPClassUID, image.header.file_meta.TransferSyntaxUID) for image in images}
         push((dcmread(image.path, force=True) for image in images), kinds, port)
-        pushed, database = time.monotonic(), Database(database_in(folder / "service"))
+        pushed, database = time.monotonic(), Database(Settings(data_dir=folder / "service"))
         wait_until(lambda: _idle(database))
         say(f"Done {time.monotonic() - pushed:.1f} s after the last image\n")
     with database.read() as session:
@@ -77,7 +77,7 @@ def _service(folder: Path, port: int, destination: str) -> Iterator[Callable[[Ca
 
 
 def _idle(database: Database) -> bool:
-    pending = (tables.Series.receiving, Job.due_at.is_not(None), Delivery.due_at.is_not(None))
+    pending = (tables.Series.receiving, Job.due_at.is_not(None), tables.Revision.to_route, tables.DELIVERY_PENDING)
     with database.read() as session:
         return not any(session.scalar(select(1).where(condition).limit(1)) for condition in pending)
 

@@ -3,23 +3,26 @@
 import logging
 import shutil
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Lock
 
 from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from dicom_node.files import text
+from dicom_node.identity import identity
 from dicom_node.reasons import Reason, Status
-from dicom_node.receiver import Arrival, Caller
 from dicom_node.spool import Spool
+from dicom_node.storing import Arrival, Caller
 from plugin import audit
 from plugin.audit import Action
 from plugin.database import Database
 from plugin.logs import describe
 from plugin.service import jobs
 from plugin.settings import Settings
-from plugin.tables import Series, Study
+from plugin.tables import Series, Study, now
 
 _REPEAT_S = 60  # A caller that is turned away for the same reason is audited once in this time.
 _IDENTITY = {
@@ -27,7 +30,10 @@ _IDENTITY = {
     "patient_name": "PatientName",
     "accession_number": "AccessionNumber",
     "study_date": "StudyDate",
+    "study_time": "StudyTime",
+    "dicom_study_id": "StudyID",
 }
+_CORRECTABLE = ("patient_id", "patient_name", "accession_number")
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +92,8 @@ class Intake:
                 return
             self._turned_away_at[caller, why] = moment
         log.warning("turned away %r at %s: %s", caller.ae_title, caller.address, why)
-        with self._database.write() as session:
+        # A database that is down may be the very reason, and the caller must still get its answer.
+        with suppress(OperationalError), self._database.write() as session:
             audit.record(session, Action.REJECT, ok=False, actor=caller.ae_title, address=caller.address, why=why)
 
     def close_idle(self) -> None:
@@ -122,7 +129,8 @@ class Intake:
                 transfer.active_at = time.monotonic()
 
     def _open(self, arrival: Arrival) -> int:
-        fields = {column: text(arrival.header, keyword) for column, keyword in _IDENTITY.items()}
+        clean = identity(arrival.header)
+        fields = {column: text(clean, keyword) for column, keyword in _IDENTITY.items()}
         caller = arrival.caller
         with self._database.write() as session:
             study = session.scalar(select(Study).where(Study.uid == arrival.study_uid))
@@ -132,7 +140,7 @@ class Intake:
             if series is None:
                 series = Series(uid=arrival.series_uid, is_ct=False, receiving=True)
                 study.series.append(series)
-            changed = {column: getattr(study, column) for column in fields if getattr(study, column) != fields[column]}
+            changed = {name: getattr(study, name) for name in _CORRECTABLE if getattr(study, name) != fields[name]}
             correct = changed and arrival.is_ct and any(other.is_ct for other in study.series)
             series.is_ct, series.receiving = series.is_ct or arrival.is_ct, True
             series.sender, series.sender_address = caller.ae_title, caller.address
@@ -145,7 +153,7 @@ class Intake:
             return series.id
 
     def _close(self, session: Session, series: Series, sent: int | None, ending: str, quiet_in_s: float) -> None:
-        series.receiving = False
+        series.receiving, series.study.images_at = False, now()
         held = len(self._spool.files(series.study.uid, series.uid))
         audit.record(
             session,

@@ -3,13 +3,12 @@
 from datetime import datetime, timedelta
 from uuid import uuid4
 
-from sqlalchemy import Select, select
+from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
-from plugin.tables import Job, JobState, Series, Study, now
+from plugin.tables import Job, JobState, Retrieval, Series, Study, now
 
 MAX_ATTEMPTS = 3
-_REQUEUE_S = 30
 
 
 def later(seconds: float) -> datetime:
@@ -32,13 +31,26 @@ def reopen(session: Session, study: Study, quiet_at: datetime) -> None:
 def due() -> Select[Job]:
     """Jobs that are ready, that were queued and never claimed, or whose worker has gone silent."""
     receiving = select(Series.id).where(Series.study_id == Job.study_id, Series.receiving, Series.is_ct).exists()
-    return select(Job).where(Job.due_at <= now(), ~receiving).order_by(Job.due_at)
+    fetching = (
+        select(Retrieval.id).where(Retrieval.study_uid == Study.uid, Retrieval.state == JobState.RUNNING).exists()
+    )
+    return select(Job).join(Study).where(Job.due_at <= now(), ~receiving, ~fetching).order_by(Job.due_at)
 
 
-def mark_queued(session: Session) -> list[int]:
+def backlog(session: Session) -> int:
+    """How many studies are arriving, ready for a worker or with one."""
+    busy = Job.state.in_([JobState.QUEUED, JobState.RUNNING]) | (Job.due_at <= now())
+    studies = (
+        select(Job.study_id).where(Job.due_at.is_not(None), busy).union(select(Series.study_id).where(Series.receiving))
+    )
+    return session.scalar(select(func.count()).select_from(studies.subquery())) or 0
+
+
+def mark_queued(session: Session, lease_s: float) -> list[int]:
+    """A job that is not claimed within a lease is queued again: its message may be lost."""
     jobs = session.scalars(due()).all()
     for job in jobs:
-        job.state, job.due_at, job.lease = JobState.QUEUED, later(_REQUEUE_S), None
+        job.state, job.due_at, job.lease = JobState.QUEUED, later(lease_s), None
     return [job.id for job in jobs]
 
 

@@ -1,18 +1,21 @@
 """Record what a run decided: each series' verdict, and a new revision where the result has changed."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy.orm import Session
 
 from dicom_node.reasons import Refusal, Status
+from dicom_node.rejection import build_rejection
 from dicom_node.report import Predecessor
 from dicom_node.spool import name_for, write_durably
 from plugin import audit
-from plugin.analysis import Encoded, History, Result
+from plugin.analysis import Encoded, History, Result, encode
 from plugin.audit import Action
+from plugin.service.routing import NOTE, should_hold
 from plugin.settings import Settings
-from plugin.tables import Delivery, Nodule, ResultObject, Revision, Series, Study, now
+from plugin.tables import Nodule, ResultObject, Revision, Series, Study, now
 
 _ACTIONS = {Status.SKIPPED: Action.SKIP, Status.REFUSED: Action.REFUSE, Status.FAILED: Action.FAIL}
 
@@ -26,9 +29,20 @@ def history_of(study: Study) -> History:
     return History(last.number, Predecessor(sr.series_uid, sr.sop_uid), centers)
 
 
-def write_files(result: Result, study: Study, settings: Settings) -> None:
+def files_to_reject(last: Revision | None, settings: Settings) -> list[Path]:
+    """The files of the revision that is about to be replaced, if some destination is to be told so."""
+    if not last or last.held or not any(destination.reject_replaced for destination in settings.outlets.values()):
+        return []
+    return [settings.data_dir / item.path for item in last.objects if item.kind != NOTE]
+
+
+def write_files(result: Result, study: Study, rejected: list[Path], settings: Settings) -> Result:
+    """Write the result's objects, followed by a rejection note for the `rejected` files."""
+    if rejected:
+        result = replace(result, objects=[*result.objects, encode(build_rejection(rejected))])
     for encoded in result.objects:
         write_durably(settings.data_dir / _path(study, result, encoded), encoded.data)
+    return result
 
 
 def pass_over(session: Session, series: Series, refusal: Refusal) -> None:
@@ -42,7 +56,7 @@ def pass_over(session: Session, series: Series, refusal: Refusal) -> None:
 def issue(
     session: Session, series: Series, result: Result, summary: dict[str, Any], fingerprint: str, settings: Settings
 ) -> None:
-    """Add a revision whose files are written, with a delivery of each object to each destination."""
+    """Add a revision whose files are written, and send it on its way or hold it."""
     report, study = result.report, series.study
     about: dict[str, Any] = {"series_uid": series.uid, "model_version": report.model_version}
     if report.refusal:
@@ -65,14 +79,22 @@ def issue(
         ResultObject(
             kind=encoded.kind,
             series_uid=encoded.series_uid,
+            series_number=encoded.series_number,
+            series_description=encoded.series_description,
+            sop_class_uid=encoded.sop_class_uid,
             sop_uid=encoded.sop_uid,
             path=_path(study, result, encoded).as_posix(),
-            deliveries=[Delivery(destination=name, due_at=now()) for name in settings.destinations],
         )
         for encoded in result.objects
     ]
+    held = should_hold(session, study, settings)
+    for earlier in study.revisions:
+        earlier.latest = False
     study.revisions.append(
         Revision(
+            held=held,
+            to_route=not held,
+            latest=True,
             number=report.revision,
             series=series,
             created_at=now(),
@@ -86,6 +108,8 @@ def issue(
     )
     uids = {encoded.kind: encoded.sop_uid for encoded in result.objects}
     audit.record(session, Action.ISSUE, study, **about, revision=report.revision, status=result.status, objects=uids)
+    if held:
+        audit.record(session, Action.HOLD, study, revision=report.revision)
 
 
 def _path(study: Study, result: Result, encoded: Encoded) -> Path:

@@ -18,11 +18,10 @@ from plugin.logs import describe
 from plugin.selection import Selection, select
 from plugin.service import jobs, revisions
 from plugin.settings import Settings
-from plugin.tables import Job, JobState, Study, now
+from plugin.tables import Job, JobState, Revision, Study, now
 
 _RETRY_S = 5
 _GAVE_UP = Refusal(Reason.INTERNAL_ERROR, f"the analysis broke off {jobs.MAX_ATTEMPTS} times")
-_UNREADABLE = Refusal(Reason.CORRUPT_PIXELS, "none of the series' files can be parsed")
 
 log = logging.getLogger(__name__)
 
@@ -81,22 +80,26 @@ class Runner:
             study = session.get_one(Study, claimed.study_id)
             uids = [series.uid for series in study.series if series.is_ct]
             history, last = revisions.history_of(study), study.revisions[-1] if study.revisions else None
+            replaced_files = revisions.files_to_reject(last, self._settings)
         with timer("read"):
             found = files.find_series(path for uid in uids for path in self._spool.files(study.uid, uid))
         series = found.studies.get(study.uid, [])
         gave_up = claimed.attempts > jobs.MAX_ATTEMPTS
-        selection = Selection(series, None, dict.fromkeys(uids, _GAVE_UP)) if gave_up else select(series, timer)
+        selection = (
+            Selection(series, None, dict.fromkeys(uids, _GAVE_UP))
+            if gave_up
+            else select(series, timer, self._analyzer.rules)
+        )
         if not (selection.whole or quiet or gave_up):
             self._wait(claimed)
             return
 
         subject, result, fingerprint = selection.subject, None, ""
-        # A refusal goes out only if nothing in the study was analysed.
-        if subject and (selection.scan or not last or last.status != Status.ANALYZED):
+        if subject and _may_replace(last, selection, study):
             fingerprint = selection.fingerprint()
             if not last or last.fingerprint != fingerprint or (last.status == Status.FAILED and selection.scan):
                 result = self._analyzer.result(selection, timer, history)
-                revisions.write_files(result, study, self._settings)
+                result = revisions.write_files(result, study, replaced_files, self._settings)
 
         with self._database.write() as session:
             if not (job := jobs.held(session, claimed)):
@@ -107,8 +110,11 @@ class Runner:
                         result.report, timer.seconds | {"total": time.perf_counter() - start}
                     )
                     revisions.issue(session, row, result, summary, fingerprint, self._settings)
-                elif not (selection.scan and row.uid == selection.scan.series.uid):
-                    revisions.pass_over(session, row, selection.passed_over.get(row.uid, _UNREADABLE))
+                elif refusal := selection.passed_over.get(row.uid):
+                    revisions.pass_over(session, row, refusal)
+            if found.unreadable:
+                why = f"{len(found.unreadable)} files have a header that cannot be parsed"
+                audit.record(session, Action.REFUSE, job.study, ok=False, reason=Reason.CORRUPT_PIXELS, why=why)
             if last and not result:
                 audit.record(session, Action.UNCHANGED, job.study, revision=last.number)
             failed = gave_up or (result is not None and result.status is Status.FAILED)
@@ -121,3 +127,12 @@ class Runner:
             if job := jobs.held(session, claimed):
                 audit.record(session, Action.WAIT, job.study, why="no series shows the lungs whole yet")
                 jobs.release(job, JobState.WAITING, job.quiet_at)
+
+
+def _may_replace(last: Revision | None, selection: Selection, study: Study) -> bool:
+    """A refusal never replaces an analysis. Nor does a worse series, just because the better one was purged."""
+    if not last or last.status != Status.ANALYZED:
+        return True
+    if not selection.scan or not study.purged:
+        return bool(selection.scan)
+    return bool(selection.whole and selection.scan.stack.thickness_mm <= last.summary["slice_thickness_mm"])

@@ -24,13 +24,15 @@ class Supervisor:
         self._celery = celery_app(settings)
 
     @property
-    def worker_alive(self) -> bool:
-        return self._process is not None and self._process.poll() is None
+    def healthy(self) -> bool:
+        """False while a worker of our own is down."""
+        return self._process is None or self._process.poll() is None
 
     def start_worker(self) -> None:
         """Returns once the models are loaded."""
-        with self._database.write() as session:
-            jobs.requeue_all(session)
+        if not self._settings.broker_url:  # Then no other worker can hold a job.
+            with self._database.write() as session:
+                jobs.requeue_all(session)
         # -P keeps the current folder off the path: a `models` folder there would hide ours.
         command = [sys.executable, "-P", "-m", worker.__name__]
         pipe = subprocess.PIPE
@@ -38,15 +40,11 @@ class Supervisor:
         assert process.stdin and process.stdout
         print(self._settings.model_dump_json(), file=process.stdin, flush=True)
         answer = process.stdout.readline().strip()
-        if not answer.startswith(f"{worker.READY} "):
+        if answer != worker.READY:
             raise UserError(f"the worker did not start: {answer or 'see the log above'}")
-        _, model_version, device = answer.split()
-        with self._database.write() as session:
-            audit.record(session, Action.WORKER, model_version=model_version, device=device)
-        log.info("worker %d runs model %s on %s", process.pid, model_version, device)
 
     def revive_worker(self) -> None:
-        if self._process and not self.worker_alive:
+        if self._process and not self.healthy:
             code = self._process.returncode
             self.stop_worker()
             log.error("the worker ended with status %d, and is started again", code)
@@ -61,10 +59,9 @@ class Supervisor:
                 self._process.kill()
 
     def sweep(self) -> None:
-        with self._database.read() as session:
-            if session.scalar(jobs.due().limit(1)) is None:
-                return
+        if not self._database.has(jobs.due()):
+            return
         with self._database.write() as session:
-            job_ids = jobs.mark_queued(session)
+            job_ids = jobs.mark_queued(session, self._settings.lease_s)
         for job_id in job_ids:
             self._celery.send_task(TASK, args=[job_id])

@@ -2,6 +2,7 @@ from contextlib import closing
 
 from pydicom import uid
 
+from dicom_node.link import Link
 from dicom_node.peers import Peer
 from dicom_node.sender import send
 from plugin.demo.peers import StandInPacs
@@ -13,6 +14,6 @@ def test_a_pacs_without_seg_still_gets_the_report(analyzer, chest_images, tmp_pa
     analyze_study(analyzer, study_in(save(chest_images, tmp_path / "ct")), tmp_path / "out", 0)
     files = sorted(tmp_path.glob("out/*/*.dcm"))
     with closing(StandInPacs(tmp_path / "pacs", classes=[uid.Comprehensive3DSRStorage])) as pacs:
-        errors = list(send(files, "PULMONODE", Peer.parse(pacs.destination)))
+        errors = list(send(files, Link("PULMONODE", Peer.parse(pacs.destination))))
     assert errors == ["Segmentation Storage is not accepted", None]
     assert pacs.arrived.get_nowait().name.startswith("SR")

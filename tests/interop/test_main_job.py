@@ -10,11 +10,11 @@ from pydicom import dcmread
 from pydicom.sr.codedict import codes
 
 from tests.interop.orthanc import Orthanc
+from tests.service import Service
 from tests.support import (
     NODULES_0003,
     PULMONODE,
     VENV_BIN,
-    Service,
     comments,
     dciodvfy_errors,
     nearest_mm,

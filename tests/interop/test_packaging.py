@@ -4,7 +4,8 @@ import site
 import sys
 import zipfile
 
-from tests.support import ROOT, Service, next_result, read_findings, run, save
+from tests.service import Service
+from tests.support import ROOT, next_result, read_findings, run, save
 
 
 def test_the_wheel_analyzes_and_serves_in_a_new_venv(tmp_path, chest_images, pacs):

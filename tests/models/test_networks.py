@@ -8,6 +8,7 @@ from models.lungs import prepare
 from models.pipeline import Candidate, Timer, merge
 from models.training.acnn import boost
 from plugin.analysis import load_analyzer
+from plugin.settings import Settings
 
 
 def test_adaboost_follows_a_worked_example():
@@ -48,6 +49,6 @@ def test_the_detector_reads_only_the_ranges_that_it_is_given(analyzer, small_che
 def test_cuda_gives_the_cpus_findings(analyzer, small_chest):
     on_cpu, on_cuda = (
         one.pipeline.nodules(small_chest, prepare(small_chest), 0.5, Timer())
-        for one in (analyzer, load_analyzer(None, "cuda", None))
+        for one in (analyzer, load_analyzer(Settings(data_dir=".", device="cuda")))
     )
     assert [nodule.score for nodule in on_cuda] == pytest.approx([nodule.score for nodule in on_cpu], abs=0.01)

@@ -9,16 +9,21 @@ from alembic.migration import MigrationContext
 from plugin import audit
 from plugin.database import Database
 from plugin.errors import UserError
+from plugin.settings import Settings
 from plugin.tables import Base
 from tests.support import PULMONODE, run
 
 
+def opened(path):
+    return Database(Settings(data_dir=path.parent))
+
+
 @pytest.fixture
 def path(tmp_path):
-    Database(tmp_path / "pulmonode.db").migrate()
+    opened(tmp_path / "pulmonode.db").migrate()
 
     def write(actor):
-        database = Database(tmp_path / "pulmonode.db")
+        database = opened(tmp_path / "pulmonode.db")
         for number in range(5):
             with database.write() as session:
                 audit.record(session, audit.Action.START, actor=actor, number=number)
@@ -34,15 +39,15 @@ def execute(path, script):
 
 
 def test_many_writers_make_one_chain(path):
-    assert audit.verify(Database(path).read()) == audit.Verdict(20)
+    assert audit.verify(opened(path).read()) == audit.Verdict(20)
 
 
 def test_an_event_goes_with_its_transaction(path):
-    with pytest.raises(KeyError), Database(path).write() as session:
+    with pytest.raises(KeyError), opened(path).write() as session:
         audit.record(session, audit.Action.STOP)
         session.flush()
         raise KeyError
-    assert audit.verify(Database(path).read()) == audit.Verdict(20)
+    assert audit.verify(opened(path).read()) == audit.Verdict(20)
 
 
 @pytest.mark.parametrize(
@@ -76,12 +81,12 @@ def test_verify_names_the_first_event_that_was_tampered_with(path, change, messa
 
 
 def test_the_migrations_build_the_tables_that_the_code_expects(path):
-    Database(path).migrate()
-    with Database(path).engine.connect() as connection:
+    opened(path).migrate()
+    with opened(path).engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
 
 
 def test_a_database_from_a_newer_release_is_left_alone(path):
     execute(path, "UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(UserError, match="newer release"):
-        Database(path).migrate()
+        opened(path).migrate()

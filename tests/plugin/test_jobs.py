@@ -1,36 +1,16 @@
-import pytest
 from pydicom import dcmread
 from sqlalchemy import select
 
 from dicom_node.spool import Spool
-from plugin.database import Database
 from plugin.service import jobs
 from plugin.service.runner import Runner
-from plugin.settings import Settings
-from plugin.tables import Job, JobState, ResultObject, Series, Study, now
+from plugin.tables import Job, JobState, ResultObject, Study, now
 from tests.support import comments, save
-
-
-@pytest.fixture
-def settings(tmp_path):
-    return Settings(data_dir=tmp_path)
-
-
-@pytest.fixture
-def database(settings):
-    database = Database(settings.database)
-    database.migrate()
-    with database.write() as session:
-        series = Series(uid="1.2", is_ct=True, sender="CT", sender_address="127.0.0.1", receiving=False)
-        study = Study(uid="1.1", patient_id="", patient_name="", accession_number="", study_date="", series=[series])
-        session.add(study)
-        jobs.reopen(session, study, now())
-    return database
 
 
 def take(database, lease_s):
     with database.write() as session:
-        assert jobs.mark_queued(session) == [1]
+        assert jobs.mark_queued(session, 60) == [1]
         return jobs.claim(session, 1, lease_s)
 
 
@@ -39,7 +19,7 @@ def test_a_repeated_message_claims_nothing(database):
     with database.write() as session:
         assert jobs.claim(session, 1, 60) is None
         assert jobs.claim(session, 99, 60) is None
-        assert jobs.mark_queued(session) == []
+        assert jobs.mark_queued(session, 60) == []
 
 
 def test_an_expired_lease_passes_to_another_worker(database):
@@ -64,7 +44,7 @@ def test_a_job_that_keeps_killing_the_worker_ends_in_a_failure_report(database, 
     for _ in range(jobs.MAX_ATTEMPTS):
         take(database, 0)
     with database.write() as session:
-        jobs.mark_queued(session)
+        jobs.mark_queued(session, 60)
     Runner(database, settings, analyzer).run(1)
     with database.read() as session:
         assert session.get(Job, 1).state == JobState.FAILED

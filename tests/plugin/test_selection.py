@@ -8,6 +8,7 @@ from pydicom import uid
 from dicom_node.files import find_series, walk
 from models.pipeline import Timer
 from plugin.selection import select
+from plugin.settings import SelectionRules
 from tests.dicom_node import forms
 from tests.support import save, study_in
 
@@ -56,7 +57,7 @@ UNFIT = {
 
 @pytest.mark.parametrize("case", UNFIT)
 def test_each_reason(case, real_images, tmp_path):
-    selection = select(study_in(save(UNFIT[case](real_images), tmp_path)), Timer())
+    selection = select(study_in(save(UNFIT[case](real_images), tmp_path)), Timer(), SelectionRules())
     (refusal,) = selection.passed_over.values()
     assert (selection.scan, refusal.reason) == (None, case.split(",")[0])
     assert (selection.subject is None) == (refusal.status == "skipped")
@@ -75,7 +76,7 @@ def test_the_best_axial_series_of_a_full_study_is_chosen(real_images, tmp_path):
     for images in (*others.values(), real_images):
         save(images, tmp_path)
     (tmp_path / "notes.txt").write_text("stray")
-    selection = select(study_in(tmp_path), Timer())
+    selection = select(study_in(tmp_path), Timer(), SelectionRules())
     assert selection.scan.series.uid == real_images[0].SeriesInstanceUID
     assert {key: refusal.reason for key, refusal in selection.passed_over.items()} == {
         images[0].SeriesInstanceUID: case.split(",")[0] for case, images in others.items()
@@ -86,7 +87,7 @@ def test_the_best_axial_series_of_a_full_study_is_chosen(real_images, tmp_path):
     ("part", "warning"), [(slice(60, None), "only part of the lungs"), (slice(None, None, 2), "slices are 5 mm thick")]
 )
 def test_partial_and_thick_scans_are_analysed_with_a_warning(part, warning, real_images, tmp_path):
-    (given,) = select(study_in(save(real_images[part], tmp_path)), Timer()).scan.warnings
+    (given,) = select(study_in(save(real_images[part], tmp_path)), Timer(), SelectionRules()).scan.warnings
     assert warning in given
 
 
@@ -95,5 +96,15 @@ def test_a_file_cut_short_is_never_dropped_in_silence(chest_images, tmp_path):
         path = save(chest_images, tmp_path / name) / name
         path.write_bytes(path.read_bytes()[:size])
         found = find_series(walk([path.parent]))
-        (refusal,) = select(*found.studies.values(), Timer()).passed_over.values()
+        (refusal,) = select(*found.studies.values(), Timer(), SelectionRules()).passed_over.values()
         assert refusal.status == "refused"
+
+
+@pytest.mark.parametrize(
+    ("rules", "kernel"),
+    [({}, "B30f"), ({"prefer": ["LUNG", "b7."]}, "B70f"), ({"thickness_mm": 5}, "B70f"), ({"avoid": "B30"}, "B70f")],
+)
+def test_a_site_can_change_the_ranking(rules, kernel, chest_images, tmp_path):
+    save(copy_as_series(chest_images, ConvolutionKernel="B30f"), tmp_path)
+    save(copy_as_series(chest_images[::2], ConvolutionKernel="B70f"), tmp_path)
+    assert select(study_in(tmp_path), Timer(), SelectionRules(**rules)).scan.header.ConvolutionKernel == kernel

@@ -15,7 +15,8 @@ from pynetdicom.sop_class import Verification
 from plugin.demo import phantom
 from plugin.demo.peers import StandInPacs, free_port
 from plugin.errors import UserError
-from tests.support import PULMONODE, Service, comments, dciodvfy_errors, next_result, run, wait_for
+from tests.service import Service
+from tests.support import PULMONODE, comments, dciodvfy_errors, next_result, run, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +121,7 @@ def test_a_killed_worker_is_replaced_and_its_job_is_done(site, chest_images):
 def test_health_and_the_data_folders_guards(site):
     assert build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{site.http_port}/healthz").status == 200
     assert "another Pulmonode" in run(*PULMONODE, "serve", "--data-dir", site.data, ok=(2,)).stderr
-    assert all(path.stat().st_mode & 0o077 == 0 for path in [site.data, *site.data.glob("*.db"), site.data / "spool"])
+    assert all(path.stat().st_mode & 0o077 == 0 for path in [site.data, *site.data.glob("*.db"), site.data / "results"])
 
 
 def test_a_crash_and_a_dead_pacs_lose_nothing(tmp_path, chest_images):

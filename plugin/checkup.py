@@ -1,0 +1,108 @@
+"""Checks of everything that the service depends on. Each says what it found, or what to fix."""
+
+import shutil
+import socket
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from sqlalchemy import func, select
+
+from dicom_node import query
+from dicom_node.commitment import COMMITMENT
+from dicom_node.sender import RESULT_CLASSES, SENT_CLASSES
+from plugin.database import FILE, Database
+from plugin.errors import UserError
+from plugin.service.broker import celery_app
+from plugin.service.lock import service_runs
+from plugin.settings import Destination, Pacs, Remote, Settings
+from plugin.tables import Delivery, Job, JobState
+
+
+def checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
+    for name, check in {"data folder": _folder, "database": _database, "broker": _broker, "ports": _ports}.items():
+        yield name, partial(check, settings)
+    yield "model and GPU", partial(_model, settings)
+    if not settings.outlets:
+        yield "destinations", lambda: "none, so results stay on this machine; add send_to to deliver them"
+    for name, remote in settings.remotes.items():
+        yield name, partial(_peer, settings, remote)
+
+
+def _folder(settings: Settings) -> str:
+    folder = next(path for path in (settings.data_dir, *settings.data_dir.parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UserError(f"cannot write in {folder} ({error.strerror}): run as the service's user") from error
+    if (free_gb := shutil.disk_usage(folder).free / 1e9) < settings.min_free_gb:
+        raise UserError(f"{free_gb:.1f} GB free, under min_free_gb, so images are refused: lower keep_images_days")
+    return f"{free_gb:.0f} GB free"
+
+
+def _database(settings: Settings) -> str:
+    if not settings.database_url and not (settings.data_dir / FILE).exists():
+        return "SQLite; `serve` will create it"
+    database = Database(settings)
+    if not database.is_set_up:
+        return "empty; `serve` will set it up"
+    with database.read() as session:
+        failed = session.scalar(select(func.count()).where(Job.state == JobState.FAILED))
+        stuck = session.scalar(select(func.count()).where(Delivery.due_at.is_not(None), Delivery.error.is_not(None)))
+    if failed or stuck:
+        raise UserError(
+            f"{failed} jobs failed and {stuck} objects are undelivered: see `pulmonode jobs list --only ...`"
+        )
+    return f"{database.engine.name}, no failed job and no stuck delivery"
+
+
+def _broker(settings: Settings) -> str:
+    if not settings.broker_url:
+        return "a folder; needs no server"
+    with celery_app(settings).connection_for_write() as connection:
+        try:
+            connection.ensure_connection(max_retries=0, timeout=5)
+        except Exception as error:  # Each transport has errors of its own.
+            raise UserError(f"no answer from {connection.as_uri()} ({error}): start it, or mend broker_url") from error
+        return f"{connection.as_uri()} answers"
+
+
+def _ports(settings: Settings) -> str:
+    ports = [*settings.listeners(), *filter(None, [settings.http_port])]
+    if settings.data_dir.is_dir() and service_runs(settings):
+        return "the service is running"
+    for port in ports:
+        try:
+            socket.create_server(
+                (settings.host, port), family=socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+            ).close()
+        except OSError as error:
+            raise UserError(f"cannot listen on port {port} ({error.strerror}): choose another port or host") from error
+    return f"{', '.join(map(str, ports))} free"
+
+
+def _model(settings: Settings) -> str:
+    import torch
+
+    from plugin.analysis import load_analyzer
+
+    pipeline = load_analyzer(settings).pipeline
+    if (device := pipeline.segmenter.device).type == "cuda":
+        return f"model {pipeline.version} on {torch.cuda.get_device_name(device)}"
+    why = "no GPU is in use" if torch.version.cuda else "this torch is built without CUDA"
+    return f"model {pipeline.version} on the CPU ({why})"
+
+
+def _peer(settings: Settings, remote: Remote) -> str:
+    needed: list[str] = []
+    if isinstance(remote, Destination):
+        needed = [*(SENT_CLASSES if remote.reject_replaced else RESULT_CLASSES), *[COMMITMENT] * remote.commitment]
+    elif isinstance(remote, Pacs):
+        needed = [query.FIND, query.MOVE if remote.method == "move" else query.GET]
+    if refused := settings.link(remote).refuses(needed):
+        raise UserError(f"it does not accept {', '.join(refused)}: enable that for {settings.ae_title} there")
+    calls_back = remote.method == "move" if isinstance(remote, Pacs) else getattr(remote, "commitment", False)
+    titles = {caller.ae_title for caller in (*settings.policy.senders, *settings.policy.readers)}
+    if calls_back and not titles & {"*", remote.address.ae_title}:
+        raise UserError(f"it has to call us back: add {remote.address.ae_title} to allowed_callers")
+    return "answers, and accepts what we need"

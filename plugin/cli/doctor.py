@@ -1,0 +1,26 @@
+"""`pulmonode doctor`."""
+
+import typer
+
+from plugin.cli.common import Config, DataDir, console
+from plugin.errors import explain
+
+
+def doctor(data_dir: DataDir = None, config: Config = None) -> None:
+    """Check the settings, database, broker, GPU and each peer. Exits with 1 if something needs fixing."""
+    from plugin.checkup import checks
+    from plugin.logs import silence_libraries
+    from plugin.settings import load_settings
+
+    silence_libraries()
+    settings, out, well = load_settings(config, data_dir), console(), True
+    out.print("ok   settings: valid")
+    for name, check in checks(settings):
+        try:
+            out.print(f"ok   {name}: {check()}")
+        except Exception as error:
+            if (message := explain(error)) is None:
+                raise
+            out.print(f"FIX  {name}: {message}", style="red")
+            well = False
+    raise typer.Exit(int(not well))

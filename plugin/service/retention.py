@@ -1,0 +1,48 @@
+"""Purge old images from the spool. Results and the audit log are never purged."""
+
+from datetime import timedelta
+
+from sqlalchemy import Select, select
+
+from dicom_node.spool import Spool
+from plugin import audit
+from plugin.audit import Action
+from plugin.database import Database
+from plugin.settings import Settings
+from plugin.tables import (
+    DELIVERY_PENDING,
+    Delivery,
+    Job,
+    JobState,
+    ResultObject,
+    Retrieval,
+    Revision,
+    Series,
+    Study,
+    now,
+)
+
+
+def purge_due(database: Database, settings: Settings) -> None:
+    with database.read() as session:
+        study_ids = session.scalars(_purgeable(settings).with_only_columns(Study.id)).all()
+    for study_id in study_ids:
+        # Under the write lock no transfer can open, so no new image is swept away with the old.
+        with database.write() as session:
+            if study := session.scalar(_purgeable(settings).where(Study.id == study_id)):
+                Spool(settings.spool_dir).purge(study.uid)
+                study.images_at, study.purged = None, True
+                audit.record(session, Action.PURGE, study, keep_images_days=settings.keep_images_days)
+
+
+def _purgeable(settings: Settings) -> Select[Study]:
+    """Old studies with nothing arriving, unfinished, failed, undelivered or uncommitted."""
+    obstacles = (
+        select(Series.id).where(Series.study_id == Study.id, Series.receiving),
+        select(Retrieval.id).where(Retrieval.study_uid == Study.uid, Retrieval.due_at.is_not(None)),
+        select(Job.id).where(Job.study_id == Study.id, Job.state != JobState.DONE),
+        select(Delivery.id).join(ResultObject).join(Revision).where(Revision.study_id == Study.id, DELIVERY_PENDING),
+        select(Revision.id).where(Revision.study_id == Study.id, Revision.to_route),
+    )
+    old = Study.images_at <= now() - timedelta(settings.keep_images_days)
+    return select(Study).where(old, *(~obstacle.exists() for obstacle in obstacles))

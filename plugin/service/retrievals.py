@@ -1,0 +1,138 @@
+"""Fetch studies from the PACS: on request, by polling, and as a back-fill that yields to live scans."""
+
+import logging
+import re
+import time
+from datetime import date, timedelta
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from dicom_node import query
+from dicom_node.link import PeerError, UnreachableError
+from dicom_node.query import FoundStudy
+from dicom_node.spool import Spool
+from dicom_node.storing import Sink
+from plugin import audit
+from plugin.audit import Action
+from plugin.database import Database
+from plugin.service import jobs
+from plugin.service.outbox import back_off
+from plugin.settings import Pacs, Settings
+from plugin.tables import JobState, Origin, Retrieval, Study, now
+
+MAX_ATTEMPTS = 5
+
+log = logging.getLogger(__name__)
+
+
+def by_day(first: date, last: date) -> list[dict[str, str]]:
+    """One query a day, as archives cut long answers short without saying so."""
+    return [{"StudyDate": f"{first + timedelta(days):%Y%m%d}"} for days in range((last - first).days + 1)]
+
+
+def enqueue(session: Session, study: FoundStudy, origin: Origin, hold: bool, **who: str) -> Retrieval:
+    retrieval = session.scalar(select(Retrieval).where(Retrieval.study_uid == study.uid))
+    if retrieval is None:
+        session.add(retrieval := Retrieval(study_uid=study.uid, origin=origin, hold=hold))
+    elif origin is not Origin.POLL:  # What a person decided outlasts a poll.
+        retrieval.origin, retrieval.hold = origin, hold
+    retrieval.listed, retrieval.attempts, retrieval.error = study.instances, 0, None
+    if retrieval.state != JobState.RUNNING:
+        retrieval.state, retrieval.due_at = JobState.WAITING, now()
+    audit.record(session, Action.REQUEST, study, origin=origin, hold=hold, ok=True, **who)
+    return retrieval
+
+
+class Fetcher:
+    def __init__(self, database: Database, settings: Settings, pacs: Pacs, sink: Sink) -> None:
+        self._database, self._pacs, self._sink = database, pacs, sink
+        self._link, self._spool = settings.link(pacs), Spool(settings.spool_dir)
+        self._poll_at, self._poll_error = 0.0, ""
+
+    def poll(self) -> None:
+        """Queue recent CT studies that are new, or whose count of instances has changed."""
+        if not self._pacs.poll_s or time.monotonic() < self._poll_at:
+            return
+        self._poll_at = time.monotonic() + self._pacs.poll_s
+        days = by_day(date.today() - timedelta(self._pacs.poll_days), date.today())
+        try:
+            found = [study for day in query.find_studies(self._link, days) for study in day]
+        except PeerError as error:
+            if str(error) != self._poll_error:
+                log.warning("polling the PACS failed: %s", error)
+                with self._database.write() as session:
+                    audit.record(session, Action.QUERY, ok=False, address=str(self._pacs.address), why=str(error))
+            self._poll_error = str(error)
+            return
+        self._poll_error = ""
+        with self._database.write() as session:
+            known = select(Retrieval.study_uid, Retrieval.listed).where(Retrieval.study_uid.in_({s.uid for s in found}))
+            listed = {row.study_uid: row.listed for row in session.execute(known)}
+            for study in found:
+                wanted = re.search(self._pacs.poll_description, study.description, re.IGNORECASE)
+                if wanted and listed.get(study.uid) != study.instances:
+                    enqueue(session, study, Origin.POLL, hold=False)
+
+    def fetch_next(self) -> None:
+        """A retrieval stays due while it runs, so one that a stop cut off is simply taken again."""
+        due = select(Retrieval).where(Retrieval.due_at <= now())
+        with self._database.read() as session:
+            order = Retrieval.state != JobState.RUNNING, Retrieval.origin == Origin.BACKFILL, Retrieval.due_at
+            if not (next_up := session.scalar(due.order_by(*order).limit(1))):
+                return
+            yields = next_up.origin == Origin.BACKFILL and next_up.state != JobState.RUNNING
+            if yields and jobs.backlog(session) >= self._pacs.backfill_jobs:
+                return
+        with self._database.write() as session:
+            session.get_one(Retrieval, next_up.id).state = JobState.RUNNING
+        counts, error, reached = (0, 0), None, True
+        try:
+            counts, error = self._fetch(next_up.study_uid)
+        except PeerError as problem:
+            error, reached = str(problem), not isinstance(problem, UnreachableError)
+        with self._database.write() as session:
+            self._note(session, session.get_one(Retrieval, next_up.id), counts, error, reached)
+
+    def _fetch(self, study_uid: str) -> tuple[tuple[int, int], str | None]:
+        """How many instances are here and how many are listed, and why they differ."""
+        listed = query.list_ct_instances(self._link, study_uid)
+        held, complaint = 0, None
+        for series_uid, sop_uids in listed.items():
+            if self._spool.holds(study_uid, series_uid, sop_uids) < len(sop_uids):
+                complaint = (
+                    query.retrieve(self._link, self._pacs.method, study_uid, series_uid, self._sink) or complaint
+                )
+            held += self._spool.holds(study_uid, series_uid, sop_uids)
+        total = sum(map(len, listed.values()))
+        if not total:
+            return (0, 0), "the PACS lists no CT image for the study"
+        shortfall = f"{held} of {total} instances arrived" + (f": {complaint}" if complaint else "")
+        return (held, total), shortfall if held < total else None
+
+    def _note(
+        self, session: Session, retrieval: Retrieval, counts: tuple[int, int], error: str | None, reached: bool
+    ) -> None:
+        retrieval.attempts += reached  # A PACS that is away is waited for without end.
+        if not error:
+            retrieval.state, retrieval.due_at = JobState.DONE, None
+        elif retrieval.attempts >= MAX_ATTEMPTS:
+            retrieval.state, retrieval.due_at = JobState.FAILED, None
+        else:
+            retrieval.state, retrieval.due_at = (
+                JobState.WAITING,
+                back_off(retrieval.attempts if reached else MAX_ATTEMPTS),
+            )
+        if not error or error != retrieval.error or retrieval.state == JobState.FAILED:
+            study = session.scalar(select(Study).where(Study.uid == retrieval.study_uid))
+            about = study or Study(uid=retrieval.study_uid, patient_id=None, accession_number=None)
+            facts: dict[str, Any] = {
+                "instances_held": counts[0],
+                "instances_listed": counts[1],
+                "state": retrieval.state,
+                "why": error,
+            }
+            audit.record(session, Action.RETRIEVE, about, ok=not error, address=str(self._pacs.address), **facts)
+            log.log(logging.WARNING if error else logging.INFO, "retrieval %d: %s", retrieval.id, error or "done")
+        retrieval.error = error

@@ -1,0 +1,67 @@
+"""Whether a revision is held back, and else where its objects go. Only the service knows the destinations."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from dicom_node.identity import parse_date
+from plugin import audit
+from plugin.audit import Action
+from plugin.database import Database
+from plugin.settings import Settings
+from plugin.tables import Delivery, Origin, Retrieval, Revision, Study, now
+
+NOTE = "ko"
+_BATCH = 100
+
+
+def should_hold(session: Session, study: Study, settings: Settings) -> bool:
+    """Old, signed studies get no result unless someone asks. A result that went out is always followed up."""
+    if any(not revision.held for revision in study.revisions):
+        return False
+    retrieval = session.scalar(select(Retrieval).where(Retrieval.study_uid == study.uid))
+    if retrieval and retrieval.origin != Origin.POLL:
+        return retrieval.hold
+    day, limit = parse_date(study.study_date), settings.hold_older_than_days
+    return day is not None and limit is not None and (now().date() - day).days > limit
+
+
+def release(session: Session, study: Study, actor: str, address: str) -> bool:
+    """Let a study's held result go, and say whether it had one."""
+    if not study.revisions or not (revision := study.revisions[-1]).held:
+        return False
+    revision.held, revision.to_route = False, True
+    audit.record(session, Action.RELEASE, study, actor=actor, address=address, revision=revision.number)
+    return True
+
+
+def hurry(study: Study, resend: bool) -> None:
+    """Try pending deliveries now. With `resend`, the latest result is routed anew."""
+    for delivery in study.deliveries:
+        delivery.due_at = delivery.due_at and now()
+    if resend and study.revisions and not study.revisions[-1].held:
+        study.revisions[-1].to_route = True
+
+
+def route_due(database: Database, settings: Settings) -> None:
+    due = select(Revision).where(Revision.to_route).order_by(Revision.id)
+    if database.has(due):
+        with database.write() as session:
+            for revision in session.scalars(due.limit(_BATCH)).all():
+                _route(revision, settings)
+
+
+def _route(revision: Revision, settings: Settings) -> None:
+    """Send to the destinations that take this sender's results, and to those that have an earlier revision."""
+    revision.to_route = False
+    served = {one.destination for one in revision.study.deliveries if one.object.revision.number < revision.number}
+    if settings.outlets and any(item.deliveries for item in revision.objects):
+        for delivery in revision.study.deliveries:  # Routed anew: today's destinations take over from former ones.
+            if delivery.destination not in settings.outlets:
+                delivery.due_at = delivery.ask_at = None
+    for name, destination in settings.outlets.items():
+        if name in served or not destination.senders or revision.series.sender in destination.senders:
+            for item in revision.objects:
+                if existing := next((one for one in item.deliveries if one.destination == name), None):
+                    existing.due_at = now()
+                elif item.kind != NOTE or (destination.reject_replaced and name in served):
+                    item.deliveries.append(Delivery(destination=name, due_at=now()))

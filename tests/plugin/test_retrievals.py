@@ -1,0 +1,45 @@
+"""The order of fetching, and what a commitment's answer does, on a database without a service."""
+
+from sqlalchemy import select
+
+from dicom_node.commitment import Promise
+from dicom_node.query import FoundStudy
+from plugin.service import jobs
+from plugin.service.commitments import note_promise
+from plugin.service.intake import Intake
+from plugin.service.retrievals import Fetcher, enqueue
+from plugin.tables import Delivery, JobState, Origin, ResultObject, Retrieval, Revision, Study, now
+
+
+def test_a_back_fill_waits_for_live_scans_and_a_request_does_not(database, settings):
+    def tried():
+        fetcher.fetch_next()
+        with database.read() as session:
+            return set(session.scalars(select(Retrieval.origin).where(Retrieval.error.is_not(None))))
+
+    fetcher = Fetcher(database, settings, settings.pacs, Intake(database, settings))
+    with database.write() as session:
+        for number, origin in enumerate([Origin.BACKFILL, Origin.REQUEST]):
+            enqueue(session, FoundStudy(f"2.{number}", *[""] * 7), origin, hold=False)
+    assert tried() == tried() == {"request"}
+    with database.write() as session:
+        jobs.release(session.get(Study, 1).job, JobState.DONE)
+    assert tried() == {"request", "backfill"}
+    with database.read() as session:  # The PACS was never reached, so no attempt is used up.
+        assert {(row.state, row.attempts) for row in session.scalars(select(Retrieval))} == {("waiting", 0)}
+
+
+def test_what_an_archive_does_not_commit_to_is_sent_again(database):
+    texts = dict.fromkeys(["kind", "series_uid", "series_description", "sop_class_uid", "path"], "sr")
+    asked = {"destination": "PACS", "ask_at": now(), "delivered_at": now(), "transaction_uid": "9", "attempts": 1}
+    objects = [ResultObject(sop_uid=uid, series_number=1, deliveries=[Delivery(**asked)], **texts) for uid in "ab"]
+    revision = Revision(study_id=1, series_id=1, number=1, created_at=now(), summary={}, objects=objects)
+    revision.status = revision.model_version = revision.fingerprint = ""
+    revision.held, revision.to_route, revision.latest = False, False, True
+    with database.write() as session:
+        session.add(revision)
+    note_promise(database, Promise("another transaction", kept={"a", "b"}, failed=set()))
+    note_promise(database, Promise("9", kept={"a"}, failed={"b"}))
+    with database.read() as session:
+        rows = session.scalars(select(Delivery).order_by(Delivery.id))
+        assert [(bool(row.committed_at), bool(row.due_at)) for row in rows] == [(True, False), (False, True)]

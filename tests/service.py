@@ -1,0 +1,60 @@
+"""`pulmonode serve` in a process of its own."""
+
+import json
+import subprocess
+
+from sqlalchemy import text
+
+from plugin.database import Database
+from plugin.demo.peers import free_port, push
+from plugin.settings import load_settings
+from tests.support import PULMONODE, run, wait_for
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
+    return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value, default=str)
+
+
+class Service:
+    def __init__(self, folder, *options, command=PULMONODE, port=None, **settings):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.data, self.log = folder, folder / "data", folder / "service.log"
+        self.port, self.config = port or free_port(), folder / "settings.toml"
+        self.options = ["--data-dir", self.data, *(["--config", self.config] if settings else [])]
+        self.command = [*command, "serve", *self.options, "--port", self.port, *options]
+        self.config.write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()))
+        self.database = Database(load_settings(self.config, self.data))
+        self.log.touch()
+
+    def start(self):
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen([str(part) for part in self.command], stderr=log, cwd=self.folder)
+
+    def __enter__(self):
+        starts = self.log.read_text().count("is listening")
+        self.start()
+        wait_for(lambda: self.log.read_text().count("is listening") > starts or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log.read_text()
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait(60)
+        self.database.engine.dispose()
+        print(self.log.read_text())
+
+    def cli(self, *words, ok=(0,)):
+        return run(*PULMONODE, *words, *self.options, ok=ok)
+
+    def push(self, images):
+        push(images, {(image.SOPClassUID, image.file_meta.TransferSyntaxUID) for image in images}, self.port)
+
+    def query(self, sql, **parameters):
+        with self.database.read() as session:
+            return session.execute(text(sql), parameters).mappings().all()
+
+    def events(self, action, study=None):
+        rows = self.query("SELECT * FROM audit_event WHERE action = :action ORDER BY id", action=action)
+        return [dict(row) | json.loads(row["detail"]) for row in rows if study in (None, row["study_uid"])]
