@@ -1,11 +1,16 @@
 """The patient and study of a source image, cleaned so that results can be written strictly."""
 
 import re
+from dataclasses import replace
 from datetime import date
 
 from pydicom import Dataset
 
-from dicom_node.files import text
+from dicom_node.files import Series, text
+from dicom_node.frames import frames_of
+
+Patient = tuple[str, str, str]
+"""ID, name and accession number."""
 
 ADULT_YEARS = 18
 _ABSURD_LENGTH = 256
@@ -16,15 +21,12 @@ def identity(header: Dataset) -> Dataset:
     """What a result copies from its source. A value that cannot be made valid is left empty."""
     clean = Dataset()
     clean.StudyInstanceUID = text(header, "StudyInstanceUID")
-    # An identifier that is too long is kept whole: cut short, it could name another patient or order.
-    for keyword in ("PatientID", "AccessionNumber"):
-        setattr(clean, keyword, _one_line(text(header, keyword))[:_ABSURD_LENGTH])
+    clean.PatientID, clean.PatientName, clean.AccessionNumber = patient_of(header)
     clean.StudyID = _one_line(text(header, "StudyID"))[:16]
     for keyword in ("IssuerOfPatientID", "StudyDescription"):
         if found := _one_line(text(header, keyword))[:64]:
             setattr(clean, keyword, found)
-    for keyword in ("PatientName", "ReferringPhysicianName"):
-        setattr(clean, keyword, _name(text(header, keyword)))
+    clean.ReferringPhysicianName = _name(text(header, "ReferringPhysicianName"))
     for keyword in ("PatientBirthDate", "StudyDate"):
         day = parse_date(text(header, keyword))
         setattr(clean, keyword, day.isoformat().replace("-", "") if day else "")
@@ -35,6 +37,22 @@ def identity(header: Dataset) -> Dataset:
     if not all(str(element.value).isascii() for element in clean):
         clean.SpecificCharacterSet = "ISO_IR 192"
     return clean
+
+
+def patient_of(header: Dataset) -> Patient:
+    patient_id, accession_number = (_identifier(header, keyword) for keyword in ("PatientID", "AccessionNumber"))
+    return patient_id, _name(text(header, "PatientName")), accession_number
+
+
+def without_superseded(series: Series, current: Patient) -> Series:
+    """Drop the images of a former identity, if every one of their slices was sent again under the current one."""
+    ours = [image for image in series.images if patient_of(image.header) == current]
+    if len(ours) in (0, len(series.images)):
+        return series
+    places = [
+        {tuple(frame.position_mm) for image in images for frame in frames_of(image)} for images in (ours, series.images)
+    ]
+    return replace(series, images=ours) if places[0] == places[1] else series
 
 
 def parse_date(written: str) -> date | None:
@@ -55,6 +73,11 @@ def is_child(header: Dataset) -> bool:
     if (age := re.fullmatch(r"(\d{1,3})([DWMY])", text(header, "PatientAge"))) and int(age[1]):
         ages.append(int(int(age[1]) * _DAYS_IN[age[2]] / _DAYS_IN["Y"]))
     return bool(ages) and max(ages) < ADULT_YEARS
+
+
+def _identifier(header: Dataset, keyword: str) -> str:
+    """Kept even if it is longer than the standard allows: cut short, it could name another patient or order."""
+    return _one_line(text(header, keyword))[:_ABSURD_LENGTH]
 
 
 def _one_line(written: str) -> str:

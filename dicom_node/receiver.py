@@ -24,6 +24,7 @@ class Policy:
     ae_title: str
     senders: Sequence[AllowedCaller]
     readers: Sequence[AllowedCaller]
+    check_called_title: bool
     max_associations: int
     idle_s: float
 
@@ -34,7 +35,7 @@ class Receiver:
     ) -> None:
         self._policy, self._sink = policy, sink
         self._ae = ae = AE(policy.ae_title)
-        ae.require_called_aet = True
+        ae.require_called_aet = policy.check_called_title
         ae.maximum_associations, ae.maximum_pdu_size = policy.max_associations, MAX_PDU_BYTES
         ae.network_timeout, ae.connection_timeout = policy.idle_s, CONNECT_S
         for sop_class in (VERIFICATION, *lending.QUERY_CLASSES):

@@ -43,9 +43,7 @@ def build_seg(report: Report) -> hd.seg.Segmentation:
         content_description="Lung nodule candidates. Unverified research output.",
         **report.new_series(2, "outlines"),
     )
-    _refer_to_real_images(
-        seg, {source.SOPInstanceUID: frame for source, frame in zip(sources, frames, strict=True)}
-    )
+    _refer_to_real_images(seg, {source.SOPInstanceUID: frame for source, frame in zip(sources, frames, strict=True)})
     seg.LossyImageCompression = "01" if is_lossy(report.stack) else "00"
     return seg
 

@@ -20,7 +20,10 @@ _MAX_STRAY_MM = 0.5
 
 @dataclass(frozen=True)
 class Stack:
-    """Slices in order along their normal. `repeats` pairs a slice's index with another frame at its place."""
+    """Slices in order along their normal.
+
+    `repeats` pairs a slice's index with another frame at its place. `left_out` counts axial frames on another grid.
+    """
 
     frames: list[Frame]
     repeats: list[tuple[int, Frame]]
@@ -75,7 +78,8 @@ def build_stack(series: Series) -> Stack | Refusal:
         return Refusal(Reason.NOT_A_VOLUME, f"fewer than {MIN_SLICES} parallel slices, as in a scout or a report")
     if abs(frames[0].normal[2]) < _MIN_AXIAL_COSINE:
         return Refusal(Reason.NOT_AXIAL, "a coronal, sagittal or oblique reformat")
-    stack = _ordered(frames, left_out=placeless + sum(map(len, grids)) - len(frames))
+    parallel = sum(len(grid) for grid in grids if abs(grid[0].normal @ frames[0].normal) > _MIN_AXIAL_COSINE)
+    stack = _ordered(frames, left_out=parallel - len(frames))
     if len(stack.frames) < MIN_SLICES:
         return Refusal(Reason.NOT_A_VOLUME, "repeated slices at one level, as in bolus tracking")
     return _find_excess(stack) or stack

@@ -66,7 +66,6 @@ class AcnnConfig(Schedule):
     unsharp: float = 0.0
     relu_jitter: float = 0.1
     boost_rate: float = 0.5
-    rare_boost: float = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ import numpy as np
 from pydicom import Dataset
 
 from dicom_node.files import Series, text
-from dicom_node.identity import identity, is_child
+from dicom_node.identity import Patient, identity, is_child, patient_of, without_superseded
 from dicom_node.pixels import Pixels, decode, is_lossy
 from dicom_node.reasons import Reason, Refusal, Status
 from dicom_node.stack import Stack, build_stack, find_fault, find_gap
@@ -48,7 +48,7 @@ class Scan:
                 thickness_mm > THIN_MM + 0.01
             ),
             "the images were compressed with loss": is_lossy(self.stack),
-            f"{left_out} of the series' images did not belong to the axial stack, and were left out": left_out > 0,
+            f"{left_out} of the series' axial images have another matrix or angle, and were left out": left_out > 0,
         }
         return [caution for caution, holds in cautions.items() if holds]
 
@@ -91,8 +91,12 @@ class Selection:
         return digest.hexdigest()
 
 
-def select(study: list[Series], timer: Timer, rules: SelectionRules) -> Selection:
-    """Take the best-ranked series that shows the lungs whole, or else the one that shows most of them."""
+def select(study: list[Series], timer: Timer, rules: SelectionRules, current: Patient | None = None) -> Selection:
+    """Take the best-ranked series that shows the lungs whole, or else the one that shows most of them.
+
+    After a correction, images that name the `current` patient go before those that do not.
+    """
+    study = [without_superseded(series, current) for series in study] if current else study
     selection = Selection(study)
     stacks = []
     with timer("read"):
@@ -102,7 +106,9 @@ def select(study: list[Series], timer: Timer, rules: SelectionRules) -> Selectio
                 selection.passed_over[series.uid] = stack
             else:
                 stacks.append((series, stack))
-    for series, stack in sorted(stacks, key=lambda pair: _rank(pair[1], rules)):
+    for series, stack in sorted(
+        stacks, key=lambda pair: (patient_of(pair[0].header) != current, _rank(pair[1], rules))
+    ):
         if selection.whole:
             break
         scan = _open(series, stack, timer)

@@ -161,7 +161,8 @@ class Settings(_Section):
     def policy(self) -> Policy:
         """With no lists, programs on this machine may send and read. With one, only those on it may."""
         readers = self.allowed_readers or ([] if self.allowed_callers else _LOOPBACK)
-        return Policy(self.ae_title, self.allowed_callers or _LOOPBACK, readers, self.max_associations, self.idle_s)
+        senders, listed = self.allowed_callers or _LOOPBACK, bool(self.allowed_callers)
+        return Policy(self.ae_title, senders, readers, listed, self.max_associations, self.idle_s)
 
     def listeners(self) -> dict[int, ssl.SSLContext | None]:
         """The DICOM ports, each with its TLS context if it has one."""

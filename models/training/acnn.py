@@ -9,7 +9,6 @@ from torch.nn import functional as F
 from models.acnn import Acnn, Member
 from models.detector import Detector
 from models.errors import DataError
-from models.texture import type_of_rating
 from models.training.augment import pose
 from models.training.dataset import Dataset
 from models.training.loop import Run, fit
@@ -21,7 +20,6 @@ _MIN_LOGIT = -5.0
 _FALSE_A_SCAN = 200
 _FALSE_A_CUBE = 3
 _IMPLANT_SHARE = 0.2
-_LARGE_MM = 10
 
 
 def boost(weights: Floats, right: Bools, rate: float = 1.0) -> tuple[float, Floats]:
@@ -38,25 +36,19 @@ def train(run: Run, acnn: Acnn, detector: Detector, training: Dataset) -> None:
     positives = sites.nodules + sites.masses
     samples = positives + negatives
     is_nodule = np.arange(len(samples)) < len(positives)
-    # Large and hazy nodules are rare in the data and matter most, so they are drawn more often.
-    rare = acnn.config.rare_boost
-    sizes = np.array([rare if site.diameter_mm >= _LARGE_MM else 1.0 for site in positives])
-    hazy = np.array([rare**2 if type_of_rating(one.source.texture) != "solid" else 1.0 for one in sites.implants])
     # The classes start with equal shares of the weight, however many false marks there are.
-    weights = np.concatenate([sizes / sizes.sum(), hardness / hardness.sum()]) / 2
-
-    def draw(index: int, rng: Generator) -> Block:
-        if not (is_nodule[index] and sites.implants and rng.random() < _IMPLANT_SHARE):
-            return samples[index].block(rng)
-        implant = sites.implants[rng.choice(len(hazy), p=hazy / hazy.sum())]
-        opacity = 1.0 if rng.random() < 1 / rare else rng.uniform(0.4, 1)
-        return sites.anywhere(rng, aerated=True).block(rng, implant, opacity)
+    weights = np.concatenate([np.full(len(positives), 1 / len(positives)), hardness / hardness.sum()]) / 2
 
     for number, member in enumerate(acnn.members):
 
         def loss_at(step: int, rng: Generator, member: Member = member, weights: Floats = weights) -> Tensor:
             chosen = rng.choice(len(samples), _BATCH, p=weights)
-            blocks = [draw(index, rng) for index in chosen]
+            blocks = [
+                sites.anywhere(rng, aerated=True).block(rng, pick(sites.implants, rng))
+                if is_nodule[i] and sites.implants and rng.random() < _IMPLANT_SHARE
+                else samples[i].block(rng)
+                for i in chosen
+            ]
             patches = torch.stack([_patch(block, member, rng) for block in blocks])
             with run.autocast():
                 logits = member(patches)

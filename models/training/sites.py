@@ -43,13 +43,7 @@ class Site:
     def volume(self) -> Volume:
         return self.case.chest.coarse if self.coarse else self.case.volume
 
-    @property
-    def diameter_mm(self) -> float:
-        """That of the nearest nodule."""
-        nodules = self.case.labels.nodules
-        return float(nodules[np.linalg.norm(nodules[:, :3] - self.lps_mm, axis=1).argmin(), 3])
-
-    def block(self, rng: Generator, implant: "Implant | None" = None, opacity: float = 1.0) -> Block:
+    def block(self, rng: Generator, implant: "Implant | None" = None) -> Block:
         center = self.volume.to_index(self.lps_mm)
         first = np.round(center - (BLOCK - 1) / 2).astype(int)
         hu = cut(self.volume.hu, first, BLOCK)
@@ -63,7 +57,7 @@ class Site:
         learned &= ((nodules[:, :3] >= 0) & (nodules[:, :3] < BLOCK)).all(axis=1)
         block = Block(hu, center - first, nodules[learned], np.vstack([ignored, nodules[~learned]]))
         if implant:
-            block = implant.into(block, opacity)
+            block = implant.into(block)
         return replace(block, hu=degrade(block.hu, rng))
 
 
@@ -89,9 +83,9 @@ class Implant:
         )
         return hu_block.half(), alpha_block.half(), nodule
 
-    def into(self, block: Block, opacity: float) -> Block:
+    def into(self, block: Block) -> Block:
         hu, alpha, nodule = self._parts
-        mixed = block.hu.lerp(torch.maximum(block.hu, hu.float()), opacity * alpha.float())
+        mixed = block.hu.lerp(torch.maximum(block.hu, hu.float()), alpha.float())
         return Block(mixed, nodule[:3], np.vstack([block.nodules, nodule]), block.ignored)
 
 

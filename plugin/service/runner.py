@@ -3,8 +3,10 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from threading import Event, Thread
+
+from sqlalchemy.exc import OperationalError
 
 from dicom_node import files
 from dicom_node.reasons import Reason, Refusal, Status
@@ -59,7 +61,8 @@ class Runner:
 
         def renew() -> None:
             while not over.wait(self._settings.lease_s / 3):
-                extend(self._settings.lease_s)
+                with suppress(OperationalError):  # The database may be back before the lease runs out.
+                    extend(self._settings.lease_s)
 
         renewer = Thread(target=renew, daemon=True)
         renewer.start()
@@ -84,11 +87,12 @@ class Runner:
         with timer("read"):
             found = files.find_series(path for uid in uids for path in self._spool.files(study.uid, uid))
         series = found.studies.get(study.uid, [])
+        patient = study.patient_id, study.patient_name, study.accession_number
         gave_up = claimed.attempts > jobs.MAX_ATTEMPTS
         selection = (
             Selection(series, None, dict.fromkeys(uids, _GAVE_UP))
             if gave_up
-            else select(series, timer, self._analyzer.rules)
+            else select(series, timer, self._analyzer.rules, patient)
         )
         if not (selection.whole or quiet or gave_up):
             self._wait(claimed)

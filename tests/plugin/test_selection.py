@@ -75,6 +75,7 @@ def test_the_best_axial_series_of_a_full_study_is_chosen(real_images, tmp_path):
     }
     for images in (*others.values(), real_images):
         save(images, tmp_path)
+    save(copy_as_series(real_images[:1], SOPClassUID=uid.SecondaryCaptureImageStorage), tmp_path)
     (tmp_path / "notes.txt").write_text("stray")
     selection = select(study_in(tmp_path), Timer(), SelectionRules())
     assert selection.scan.series.uid == real_images[0].SeriesInstanceUID

@@ -75,14 +75,17 @@ def test_a_refusal_reaches_the_pacs_and_the_missing_slice_mends_it(site, chest_i
     assert "SEG" in next_result(site.pacs)
 
 
-def test_a_corrected_identity_is_audited_and_issued_again(site, chest_images):
-    site.push(chest_images)
+@pytest.mark.parametrize("renewed", [[], ["SOPInstanceUID"], ["SOPInstanceUID", "SeriesInstanceUID"]])
+def test_a_corrected_identity_is_audited_and_issued_again(site, new_study, renewed):
+    images = new_study()
+    site.push(images)
     next_result(site.pacs)
-    for image in chest_images:
+    for image in images:
         image.PatientID = "RIGHT'; --"
-    site.push(chest_images)
+        image.update({keyword: image[keyword].value + ".1" for keyword in renewed})
+    site.push(images)
     assert next_result(site.pacs)["SR"].PatientID == "RIGHT'; --"
-    (event,) = site.events("correct", chest_images[0].StudyInstanceUID)
+    (event,) = site.events("correct", images[0].StudyInstanceUID)
     assert (event["was"], event["patient_id"]) == ({"patient_id": "PHANTOM"}, "RIGHT'; --")
 
 

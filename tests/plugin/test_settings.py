@@ -14,7 +14,7 @@ def load(tmp_path, text, **options):
 def test_the_example_holds_every_setting_and_changes_none(tmp_path):
     example = ROOT / "deploy/pulmonode.toml"
     assert load_settings(example, data_dir=tmp_path) == Settings(data_dir=tmp_path)
-    assert [name for name in Settings.model_fields if name not in example.read_text()] == ["data_dir"]
+    assert [name for name in Settings.model_fields if name not in example.read_text()] == []
 
 
 def test_a_file_from_windows_reads_and_options_win(tmp_path):
