@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,10 @@ from dicom_node.stack import Stack
 
 AIR_HU = -1024
 _THREADS = 4
-_LOSSY_SYNTAXES = {uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless}
+_FASTEST_CODEC = dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls") | dict.fromkeys(
+    uid.JPEG2000TransferSyntaxes, "pylibjpeg"
+)
+_LOSSY_SYNTAXES = {uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000}
 
 
 @dataclass(frozen=True)
@@ -32,25 +36,23 @@ class Pixels:
 
 def decode(stack: Stack) -> Pixels:
     hu = np.full((len(stack.frames), *stack.frames[0].shape), AIR_HU, np.int16)
+    filled = np.zeros(len(hu), bool)
 
-    def fill(slots: list[tuple[int, Frame]]) -> int:
-        try:
+    def take(slots: list[tuple[int, Frame]]) -> int:
+        """Fill empty slices, and count those that are already filled with another image."""
+        differing = 0
+        with suppress(Exception):  # Each codec raises errors of its own. What is left empty is refused below.
             for (index, _), plane in zip(slots, _planes(slots), strict=True):
-                hu[index] = plane
-        except Exception:  # Each codec raises errors of its own.
-            return len(slots)
-        return 0
-
-    def compare(slots: list[tuple[int, Frame]]) -> int:
-        try:
-            planes = zip(slots, _planes(slots), strict=True)
-            return sum(not np.array_equal(hu[index], plane) for (index, _), plane in planes)
-        except Exception:  # A damaged second copy takes nothing away.
-            return 0
+                if filled[index]:
+                    differing += not np.array_equal(hu[index], plane)
+                else:
+                    hu[index], filled[index] = plane, True
+        return differing
 
     with ThreadPoolExecutor(_THREADS) as pool:
-        undecoded = sum(pool.map(fill, _by_image(list(enumerate(stack.frames)))))
-        conflicts = sum(pool.map(compare, _by_image(stack.repeats)))
+        list(pool.map(take, _by_image(list(enumerate(stack.frames)))))
+    conflicts = sum(map(take, _by_image(stack.repeats)))
+    undecoded = int((~filled).sum())
     fault = None
     if undecoded:
         fault = Refusal(Reason.CORRUPT_PIXELS, f"{undecoded} of {len(hu)} slices could not be decoded")
@@ -60,9 +62,11 @@ def decode(stack: Stack) -> Pixels:
 
 
 def is_lossy(stack: Stack) -> bool:
-    headers = {id(frame.image): frame.image.header for frame in stack.frames}.values()
+    """Going by the header's flag, or where that is absent, by a transfer syntax that permits loss."""
+    headers = [frame.image.header for frame in stack.frames]
     return any(
-        text(header, "LossyImageCompression") == "01" or text(header.file_meta, "TransferSyntaxUID") in _LOSSY_SYNTAXES
+        (flag := text(header, "LossyImageCompression")) == "01"
+        or (not flag and text(header.file_meta, "TransferSyntaxUID") in _LOSSY_SYNTAXES)
         for header in headers
     )
 
@@ -80,7 +84,15 @@ def _planes(slots: list[tuple[int, Frame]]) -> Iterator[NDArray[np.int16]]:
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit = dataset.original_encoding[0]
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
-    for frame, stored in zip(frames, iter_pixels(dataset, indices=[frame.index for frame in frames]), strict=True):
+    syntax, indices = dataset.file_meta.TransferSyntaxUID, [frame.index for frame in frames]
+    if syntax == uid.JPEGExtended12Bit:  # pydicom's only codec for it is under the GPL. ITK also rescales.
+        import SimpleITK as sitk
+
+        rescaled = sitk.GetArrayFromImage(sitk.ReadImage(frames[0].image.path, imageIO="GDCMImageIO"))
+        yield from np.rint(rescaled[indices]).clip(AIR_HU, 32767).astype(np.int16)
+        return
+    planes = iter_pixels(dataset, indices=indices, decoding_plugin=_FASTEST_CODEC.get(syntax, ""))
+    for frame, stored in zip(frames, planes, strict=True):
         yield _to_hu(stored.reshape(frame.shape), frame)
 
 

@@ -97,5 +97,5 @@ class Acnn(Stage):
 
 
 def _patch(chest: Chest, mark: Mark, config: MemberConfig) -> Tensor:
-    volume = chest.coarse if mark.mass else chest.fine
+    volume = mark.grid(chest)
     return patch(volume, volume.to_index(mark.center_lps_mm), config.field_mm, config.size)

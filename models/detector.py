@@ -1,7 +1,7 @@
 """The proposal network: a centre heat map with an offset and a diameter for each cell."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -12,12 +12,15 @@ from models.config import DetectorConfig
 from models.lungs import Chest
 from models.store import Stage
 from models.unet import ALIGNMENT, STRIDE, UNet
-from models.volume import COARSE_MM, Floats, Volume, bounding_box, cut, window
+from models.volume import COARSE_MM, Floats, Volume, bounding_box, cut, views, window
 
 MIN_LOGIT = -5.0
 MIN_MASS_MM = 27.0
 _SLAB = 96
 _HALO = 8
+_CLOSE_UP = 40
+_VIEWS = 4
+_MAX_CELLS = 30_000
 _MAX_PEAKS = 300
 _NEIGHBOURS = torch.cartesian_prod(*[torch.arange(3)] * 3)
 
@@ -30,6 +33,9 @@ class Mark:
     diameter_mm: float
     logit: float
     mass: bool = False
+
+    def grid(self, chest: Chest) -> Volume:
+        return chest.coarse if self.mass else chest.fine
 
 
 class Detector(Stage):
@@ -80,6 +86,16 @@ class Detector(Stage):
             for center, value in zip(centers[inside], values[inside], strict=True)
         ]
 
+    @torch.inference_mode()
+    def look_again(self, chest: Chest, mark: Mark) -> Mark:
+        """Average a mark's logit over turned and flipped views, which evens out the network's luck."""
+        volume = mark.grid(chest)
+        first = np.round(volume.to_index(mark.center_lps_mm) - (_CLOSE_UP - 1) / 2).astype(int)
+        turned = torch.stack([view for view, _ in views(cut(volume.hu, first, _CLOSE_UP).transpose(1, 2), _VIEWS)])
+        middle = slice(_CLOSE_UP // STRIDE // 2 - 1, _CLOSE_UP // STRIDE // 2 + 1)
+        logits = self(turned)[:, 0, middle, middle, middle].flatten(1).amax(1)
+        return replace(mark, logit=(mark.logit + float(logits.sum())) / (1 + _VIEWS))
+
 
 def suppress(marks: Iterable[Mark]) -> list[Mark]:
     """The best mark of each lesion, best first."""
@@ -90,7 +106,7 @@ def suppress(marks: Iterable[Mark]) -> list[Mark]:
 def distinct(marks: Sequence[Mark]) -> list[int]:
     """For each mark, the first one of its lesion: two belong together if one's centre lies in the other."""
     centers = np.array([mark.center_lps_mm for mark in marks]).reshape(-1, 3)
-    reach_mm = np.array([max(0.6 * mark.diameter_mm, 4.0) for mark in marks])
+    reach_mm = np.array([max(mark.diameter_mm / 2, 4.0) for mark in marks])
     together = cdist(centers, centers) <= np.maximum.outer(reach_mm, reach_mm)
     owners = np.arange(len(marks))
     for i in range(len(marks)):
@@ -99,7 +115,8 @@ def distinct(marks: Sequence[Mark]) -> list[int]:
 
 
 def _peaks(logits: Tensor, min_logit: float) -> Tensor:
-    cells = (logits > min_logit).nonzero()
+    highest = logits.flatten().topk(min(_MAX_CELLS, logits.numel()), sorted=False)
+    cells = torch.stack(torch.unravel_index(highest.indices[highest.values > min_logit], logits.shape), dim=1)
     around = (cells[:, None] + _NEIGHBOURS - 1).clamp_(min=0).minimum(torch.tensor(logits.shape) - 1)
     values = logits[around.unbind(-1)]
     own = values[:, len(_NEIGHBOURS) // 2]

@@ -27,9 +27,11 @@ SIZE_RANGE_MM = (3, 90)
 STAGES: tuple[type[Stage], ...] = (SliceFilter, Detector, Acnn, Segmenter, Texture)
 _MIN_LOGIT = -8.0
 _MAX_PROPOSALS = 130
-_SECOND_LOOK_LOGIT = -4.0  # The A-CNN cannot lift a mark from below this, so it is not asked.
-_UNSEEN_LOGIT = -6.0
-_SURE_MASS_SCORE = 0.3
+_LOOKS = 32
+_ASKED = 48
+_ALWAYS_ASKED_LOGIT = -0.5
+_UNASKED_LOGIT = -6.0
+_MIN_MASS_LOGIT = 1.0
 
 
 @dataclass(frozen=True)
@@ -75,23 +77,26 @@ class Finder:
         with timer("slice_filter"):
             ranges = self.slice_filter.ranges(chest)
         with timer("detector"):
-            marks = self.detector.find(chest, ranges, _MIN_LOGIT)
-        with timer("acnn"):
-            return self.rescore(chest, marks)
-
-    def rescore(self, chest: Chest, marks: list[Mark]) -> list[Candidate]:
-        marks = sorted(marks, key=lambda mark: -mark.logit)[:_MAX_PROPOSALS]
+            marks = _ranked(self.detector.find(chest, ranges, _MIN_LOGIT))[:_MAX_PROPOSALS]
+            marks = _ranked([self.detector.look_again(chest, mark) for mark in marks[:_LOOKS]] + marks[_LOOKS:])
         first = np.array([mark.logit for mark in marks])
-        second = np.full(len(marks), _UNSEEN_LOGIT)
-        asked = int((first >= _SECOND_LOOK_LOGIT).sum())
-        second[:asked] = self.acnn.logits(chest, marks[:asked])
+        second = np.full(len(marks), _UNASKED_LOGIT)
+        # Weak marks far down the list cannot reach the operating point, so the A-CNN is spared them.
+        asked = max(_ASKED, int((first >= _ALWAYS_ASKED_LOGIT).sum()))
+        with timer("acnn"):
+            second[:asked] = self.acnn.logits(chest, marks[:asked])
         scores = self.calibration.scores(first, second)
         return merge([Candidate(*row) for row in zip(marks, second.tolist(), scores.tolist(), strict=True)])
 
 
+def _ranked(marks: list[Mark]) -> list[Mark]:
+    return sorted(marks, key=lambda mark: -mark.logit)
+
+
 def merge(candidates: list[Candidate]) -> list[Candidate]:
-    """A convincing mass stands for the marks on its parts, with the best score among them."""
-    ranked = sorted(candidates, key=lambda c: (not (c.mark.mass and c.score >= _SURE_MASS_SCORE), -c.score))
+    """A mass stands for the marks on its parts, with the best score among them. So it must convince, or go."""
+    sound = [c for c in candidates if not c.mark.mass or (c.mark.logit + c.acnn_logit) / 2 >= _MIN_MASS_LOGIT]
+    ranked = sorted(sound, key=lambda c: (not c.mark.mass, -c.score))
     best: dict[int, Candidate] = {}
     for candidate, owner in zip(ranked, distinct([candidate.mark for candidate in ranked]), strict=True):
         kept = best.setdefault(owner, candidate)
@@ -109,7 +114,7 @@ class Pipeline:
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "Pipeline":
         finder = load_finder(folder, device, Calibration.load(folder))
-        segmenter, texture = Segmenter.load(folder, device), Texture.load(folder, device)
+        segmenter, texture = Segmenter.load(folder, device).folded(), Texture.load(folder, device)
         digest = hashlib.sha256()
         for path in [*(stage.path(folder) for stage in STAGES), folder / calibration.FILE]:
             digest.update(path.read_bytes())
@@ -142,4 +147,9 @@ class Pipeline:
 
 
 def load_finder(folder: Path, device: torch.device, scale: Calibration) -> Finder:
-    return Finder(SliceFilter.load(folder, device), Detector.load(folder, device), Acnn.load(folder, device), scale)
+    return Finder(
+        SliceFilter.load(folder, device).folded(),
+        Detector.load(folder, device).folded(),
+        Acnn.load(folder, device).folded(),
+        scale,
+    )

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -9,6 +10,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from models.errors import ModelError
 
@@ -44,6 +46,14 @@ class Stage(nn.Module):
             if isinstance(module, nn.Conv3d):
                 module.weight.data = module.weight.data.to(memory_format=torch.channels_last_3d)
         return self.to(device)
+
+    def folded(self) -> Self:
+        """Fold each batch norm into the convolution before it. The stage is then for inference only."""
+        for layers in [module for module in self.modules() if isinstance(module, nn.Sequential)]:
+            for at, (conv, norm) in enumerate(pairwise(list(layers))):
+                if isinstance(conv, nn.Conv2d | nn.Conv3d) and isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):
+                    layers[at], layers[at + 1] = fuse_conv_bn_eval(conv, norm), nn.Identity()
+        return self.place(self.device)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

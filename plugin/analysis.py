@@ -12,7 +12,7 @@ from dicom_node.reasons import Reason, Refusal, Status
 from dicom_node.report import DISCLAIMER, Finding, Predecessor, Report
 from dicom_node.seg import build_seg
 from dicom_node.sr import build_sr
-from models.pipeline import SIZE_RANGE_MM, Nodule, Pipeline, Timer
+from models.pipeline import MAX_NODULES, SIZE_RANGE_MM, Nodule, Pipeline, Timer
 from models.store import SHIPPED, pick_device
 from plugin import __version__
 from plugin.logs import describe
@@ -81,7 +81,12 @@ class Analyzer:
             nodules = self.pipeline.nodules(scan.source, scan.chest, self.min_score, timer)
             earlier = dict(history.centers_lps_mm)
             findings = [_finding(nodule, scan, _take_tracking_uid(nodule, earlier)) for nodule in nodules]
-            return _written(replace(blank, stack=scan.stack, findings=findings, warnings=scan.warnings), timer)
+            crowded = [f"only the {MAX_NODULES} best candidates are listed"] * (
+                len(nodules) == MAX_NODULES and self.min_score > 0
+            )
+            return _written(
+                replace(blank, stack=scan.stack, findings=findings, warnings=scan.warnings + crowded), timer
+            )
         except Exception as error:
             log.error("analysis failed: %s", describe(error))
             failure = Refusal(Reason.INTERNAL_ERROR, f"{type(error).__name__} during the analysis")

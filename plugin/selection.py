@@ -85,6 +85,7 @@ class Selection:
         digest = hashlib.sha256(identity(self.header).to_json().encode())
         if self.scan:
             digest.update(self.scan.source.hu.data)
+            digest.update(f"{self.scan.stack.thickness_mm:.1f}".encode())
             digest.update((np.round(self.scan.source.affine, 2) + 0.0).tobytes())
         else:
             digest.update(self.passed_over[self.subject.uid].reason.encode())

@@ -12,6 +12,7 @@ from models.evaluation.trial import Seen, Trial
 from models.volume import Floats
 
 FALSE_MARKS_A_SCAN = 1.0
+_LOWEST_SCORE = 0.01
 _PULL = 0.5  # Towards equal weights: a few scans cannot settle which stage to trust more.
 
 
@@ -31,7 +32,10 @@ def calibrate(trial: Trial) -> Calibration:
     fitted = Calibration(*np.round(best.x, 4).tolist())
     false_scores = [fitted.scores(*_logits(scan)) for scan in trial.false_marks]
     (first_too_many,) = froc.thresholds(false_scores, [FALSE_MARKS_A_SCAN])
-    return replace(fitted, min_score=float(np.clip(np.ceil(first_too_many * 100 + 0.5) / 100, 0.02, 0.9)))
+    # Any threshold up to the weakest nodule above that finds as many; the middle leaves room on both sides.
+    floor, found = max(first_too_many, _LOWEST_SCORE), fitted.scores(*_logits(hits))
+    weakest = found[found > floor].min(initial=1.0)
+    return replace(fitted, min_score=float(f"{np.sqrt(floor * weakest):.3g}"))
 
 
 def _logits(seen: list[Seen]) -> tuple[Floats, Floats]:

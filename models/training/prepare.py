@@ -17,8 +17,12 @@ _CROP_COLUMNS = ("image", "mask", "patient_id", "seriesuid", "n_readers", "row0"
 
 def image_files(folder: Path) -> dict[str, Path]:
     """Research-format scans below a folder, by their file name without its suffix."""
-    paths = sorted(folder.rglob("*"))
-    return {path.name.removesuffix(end): path for path in paths for end in IMAGE_SUFFIXES if path.name.endswith(end)}
+    found: dict[str, Path] = {}
+    for suffix in IMAGE_SUFFIXES:
+        for path in sorted(folder.rglob(f"*{suffix}")):
+            if (first := found.setdefault(path.name.removesuffix(suffix), path)) != path:
+                raise DataError(f"{first} and {path} have the same name: move masks away, and name each scan its own")
+    return found
 
 
 def read_image(path: Path) -> Volume:

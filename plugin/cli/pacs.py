@@ -84,28 +84,23 @@ def retrieve(
     config: Config = None,
 ) -> None:
     """Have the service fetch and analyse studies. A date range alone, or a list, is a back-fill."""
-    from sqlalchemy import select
-
     from plugin.database import open_existing
-    from plugin.service import retrievals, routing
-    from plugin.tables import Origin, Study
+    from plugin.service import retrievals
+    from plugin.tables import Origin
 
     settings, remote = _settings(config, data_dir, None)
     database, criteria = open_existing(settings), _criteria(patient, accession, study, first, last, list_file)
     origin = Origin.REQUEST if (patient or accession or study) and not list_file else Origin.BACKFILL
     hold = origin is Origin.BACKFILL if send is None else not send
     found, all_found = _find(database, settings, remote, criteria)
-    queued = []
+    queued = set()
     for one in found:
         with database.write() as session:
-            ours = session.scalar(select(Study).where(Study.uid == one.uid))
-            if ours and not hold:
-                routing.release(session, ours, **actor())
-            if not (origin is Origin.BACKFILL and ours and ours.revisions):
-                queued.append(retrievals.enqueue(session, one, origin, hold, **actor()))
+            queued.add(retrievals.request(session, one, origin, hold, **actor()))
+    ids = {retrieval.id for retrieval in queued if retrieval}
     fate = "held until `pulmonode jobs release`" if hold else "sent"
-    console().print(f"Found {len(found)} studies, and queued {len(queued)}. Their results will be {fate}.")
-    arrived = not wait or _wait(database, settings, {retrieval.id for retrieval in queued})
+    console().print(f"Found {len(found)} studies, and queued {len(ids)}. Their results will be {fate}.")
+    arrived = not wait or _wait(database, settings, ids)
     raise typer.Exit(int(not (all_found and arrived)))
 
 

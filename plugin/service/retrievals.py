@@ -17,7 +17,7 @@ from dicom_node.storing import Sink
 from plugin import audit
 from plugin.audit import Action
 from plugin.database import Database
-from plugin.service import jobs
+from plugin.service import jobs, routing
 from plugin.service.outbox import back_off
 from plugin.settings import Pacs, Settings
 from plugin.tables import JobState, Origin, Retrieval, Study, now
@@ -30,6 +30,19 @@ log = logging.getLogger(__name__)
 def by_day(first: date, last: date) -> list[dict[str, str]]:
     """One query a day, as archives cut long answers short without saying so."""
     return [{"StudyDate": f"{first + timedelta(days):%Y%m%d}"} for days in range((last - first).days + 1)]
+
+
+def request(session: Session, study: FoundStudy, origin: Origin, hold: bool, **who: str) -> Retrieval | None:
+    """Queue what a person asked for. A back-fill passes over what was pushed to us, or was fetched whole."""
+    ours = session.scalar(select(Study).where(Study.uid == study.uid))
+    earlier = session.scalar(select(Retrieval).where(Retrieval.study_uid == study.uid))
+    if ours and not hold:
+        routing.release(session, ours, **who)
+    if origin is not Origin.BACKFILL or not ours or (earlier and earlier.state != JobState.DONE):
+        return enqueue(session, study, origin, hold, **who)
+    if earlier and not hold:
+        earlier.hold = False
+    return None
 
 
 def enqueue(session: Session, study: FoundStudy, origin: Origin, hold: bool, **who: str) -> Retrieval:

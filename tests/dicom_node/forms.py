@@ -116,6 +116,12 @@ def sent_again(images):
     return images + again
 
 
+def mended_by_a_second_copy(images):
+    damaged = deepcopy(images[3])
+    damaged.SOPInstanceUID, damaged.PixelData = uid.generate_uid(), b"\0\0"
+    return [damaged, *images]
+
+
 def bare_header(images):
     optional = (
         "StudyID AccessionNumber SliceThickness InstanceNumber SeriesNumber ImageType FrameOfReferenceUID StudyTime"
@@ -177,6 +183,7 @@ SAME_VOXELS = [
     bright_padding,
     shuffled,
     sent_again,
+    mended_by_a_second_copy,
     with_a_scout_inside,
 ]
 ANALYZED = [decubitus, enhanced, bare_header, gantry_tilt, oblong_pixels, matrix_1024, odd_matrix, overlapping]

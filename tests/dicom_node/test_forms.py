@@ -85,6 +85,15 @@ def test_jpeg_2000_and_lossy_images_are_read_and_loss_is_flagged(syntax, options
     assert is_lossy(stack) == bool(error_hu)
 
 
+def test_twelve_bit_lossy_jpeg_is_read_and_flagged(clean, tmp_path):
+    (tmp_path / "ct").mkdir()
+    for path in (tmp_path / "clean").iterdir():
+        run(program("dcmcjpeg", "dcmtk"), "+ee", "+un", path, tmp_path / "ct" / path.name)
+    stack, volume = read(tmp_path / "ct")
+    assert abs(volume.hu - clean.hu).mean() < 10
+    assert is_lossy(stack)
+
+
 @pytest.mark.parametrize("form", forms.ANALYZED)
 def test_these_forms_give_the_same_findings_in_valid_objects(form, real_images, reference, analyzer, tmp_path):
     images = form(real_images)

@@ -35,7 +35,9 @@ def test_the_unsharp_mask_follows_the_papers_formula():
 )
 def test_only_a_convincing_mass_absorbs_the_marks_on_it(mass_score, expected):
     marks = [(0, 50, mass_score), (15, 12, 0.9), (-15, 9, 0.7), (60, 5, 0.4)]
-    candidates = [Candidate(Mark(np.array([x, 0, 0]), mm, 0, mass=mm > 30), 0, score) for x, mm, score in marks]
+    candidates = [
+        Candidate(Mark(np.array([x, 0, 0]), mm, 5 * score, mass=mm > 30), 5 * score, score) for x, mm, score in marks
+    ]
     assert [(one.mark.diameter_mm, one.score) for one in merge(candidates)] == expected
 
 

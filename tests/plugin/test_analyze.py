@@ -118,7 +118,7 @@ def test_a_fault_of_ours_is_a_failure_that_quotes_nothing(analyze, analyzer, che
 def test_a_second_run_leaves_no_stale_segmentation(analyze, analyzer, chest_images):
     _, folder = analyze(chest_images)
     assert (folder / "seg.dcm").exists()
-    summary, _ = analyze(chest_images, Analyzer(analyzer.pipeline, min_score=1.0))
+    summary, _ = analyze(chest_images, Analyzer(analyzer.pipeline, min_score=1.1))
     assert summary["nodules"] == []
     assert not (folder / "seg.dcm").exists()
 

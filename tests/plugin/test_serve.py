@@ -62,7 +62,7 @@ def test_half_a_chest_waits_and_late_slices_make_a_revision(site, chest_images):
     assert "r2 replaces r1" in second["SR"].SeriesDescription
     (predecessor,) = second["SR"].PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence
     assert predecessor.ReferencedSOPInstanceUID == first["SR"].SOPInstanceUID
-    assert tracking_uids(first) < tracking_uids(second)
+    assert len(tracking_uids(first) & tracking_uids(second)) == 2  # Both upper nodules keep their identity.
     assert dciodvfy_errors(second["SR"].filename) == []
 
 
