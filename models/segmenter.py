@@ -15,6 +15,7 @@ from models.volume import Bools, Volume, bounding_box, patch, sample, views, win
 
 SIZE = 32
 _VIEWS = 4
+_INSIDE = 0.5
 _CORNERS = np.array(np.meshgrid(*[[-0.5, 0.5]] * 3)).reshape(3, -1).T
 
 
@@ -61,7 +62,7 @@ class Segmenter(Stage):
         matrix = np.linalg.solve(fine.affine[:3, :3], source.affine[:3, :3]) * SIZE / field
         on_source = sample(chance, middle, matrix, tuple(high - low), outside="zeros").numpy()
 
-        pieces, _ = ndimage.label(on_source >= min(0.5, 0.7 * on_source.max()), np.ones((3, 3, 3)))
+        pieces, _ = ndimage.label(on_source >= min(_INSIDE, 0.7 * on_source.max()), np.ones((3, 3, 3)))
         voxels = np.argwhere(pieces)
         nearest = voxels[np.linalg.norm(source.to_lps(voxels + low) - mark.center_lps_mm, axis=1).argmin()]
         mask = pieces == pieces[tuple(nearest)]
