@@ -15,7 +15,7 @@ from models.volume import Bools, Volume, bounding_box, patch, sample, views, win
 
 SIZE = 32
 _VIEWS = 4
-_INSIDE = 0.5
+_INSIDE = 0.42  # Interpolation shrinks a ball; at this level the training nodules keep their diameter.
 _CORNERS = np.array(np.meshgrid(*[[-0.5, 0.5]] * 3)).reshape(3, -1).T
 
 
