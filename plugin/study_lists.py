@@ -21,11 +21,12 @@ def read_criteria(path: Path) -> list[dict[str, str]]:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from error
-    numbered = [(number, line) for number, line in enumerate(lines, 1) if not line.lstrip().startswith("#")]
-    keyword, column, delimiter, start = _layout([line for _, line in numbered])
+    lines = ["" if line.lstrip().startswith("#") else line for line in lines]
+    keyword, column, delimiter, start = _layout(lines)
     values = []
-    for number, line in numbered[start:]:
-        cells = _cells(line, delimiter)
+    reader = csv.reader((f"{line}\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        cells, number = list(map(_unwrapped, row)), start + reader.line_num
         if not any(cells):
             continue
         if not start and (any(cells[1:]) or re.search(f"[{_DELIMITERS}]", cells[0])):
@@ -49,17 +50,16 @@ def _layout(lines: list[str]) -> tuple[str, int, str, int]:
     """The keyword, its column, the delimiter, and how many lines come before the entries."""
     for above, line in enumerate(lines, 1):
         delimiter = max(_DELIMITERS, key=line.count)
-        keys = [_key(cell) for cell in _cells(line, delimiter)]
+        keys = [_key(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])]
         for keyword, names in _COLUMNS.items():
             if columns := [column for column, key in enumerate(keys) if key in names]:
                 return keyword, columns[0], delimiter, above
     return "AccessionNumber", 0, max(_DELIMITERS, key="".join(lines).count), 0
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    cells = next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True), [])
-    # Spreadsheets keep leading zeros by writing '007 or ="007".
-    return [re.sub(r"""^(?:'|="(?=.*"$))|"$""", "", cell.strip()) for cell in cells]
+def _unwrapped(cell: str) -> str:
+    """Spreadsheets keep leading zeros by writing '007 or ="007"."""
+    return re.sub(r'^="(.*)"$', r"\1", cell.strip()).removeprefix("'")
 
 
 def _key(cell: str) -> str:

@@ -44,8 +44,13 @@ def scans(
     sources = [source for source in find_sources(folder, listed) if source.series in listed or not listed_only]
     if not sources:
         raise UserError(f"no CT scans were found in {folder}")
-    if reference.nodules and not reference.nodules.keys() & {source.series for source in sources}:
+    unmatched = sorted(reference.nodules.keys() - {source.series for source in sources})
+    if unmatched and len(unmatched) == len(reference.nodules):
         raise UserError(f"no seriesuid in {nodules} is the SeriesInstanceUID or file name of a scan in {folder}")
+    if unmatched:
+        console(stderr=True).print(
+            printable(f"{len(unmatched)} marked series have no scan here, such as {unmatched[0]}")
+        )
     counts = []
     with progress_bars() as progress:
         for source in counted(sources, "preparing", progress):

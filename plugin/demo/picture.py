@@ -22,7 +22,8 @@ def draw(series: Series, seg_path: Path, nodules: list[dict[str, Any]], path: Pa
     seg, shown = hd.seg.Segmentation.from_dataset(dcmread(seg_path)), nodules[:_SHOWN]
     groups, masks = seg.PerFrameFunctionalGroupsSequence, seg.pixel_array.reshape(-1, seg.Rows, seg.Columns)
     segments = np.array([group.SegmentIdentificationSequence[0].ReferencedSegmentNumber for group in groups])
-    figure = Figure(figsize=(4 * max(len(shown), 2), 3.9), facecolor="black", layout="constrained")
+    figure = Figure(figsize=(4 * max(len(shown), 2), 3.9), facecolor="black")
+    figure.subplots_adjust(left=0.01, right=0.99, bottom=0.08, top=0.86, wspace=0.02)
     for number, nodule in enumerate(shown, 1):
         widest = int((masks.sum(axis=(1, 2)) * (segments == number)).argmax())
         position_mm = np.array(groups[widest].PlanePositionSequence[0].ImagePositionPatient, float)

@@ -68,7 +68,7 @@ def test_dcmqi_finds_each_nodule_at_its_true_place_with_the_reported_volume(job,
     assert len(groups) == len(found)
     for group in groups:
         (volume,) = group.get_measurements(codes.SCT.Volume)
-        assert volume.value == pytest.approx(found[group.referenced_segment.segment_number][1], abs=0.2)
+        assert volume.value == pytest.approx(found[group.referenced_segment.referenced_segment_numbers[0]][1], abs=0.2)
 
 
 def test_the_boxes_lie_around_the_nodules_on_their_slices(job):

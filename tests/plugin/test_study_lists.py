@@ -18,6 +18,7 @@ def read(folder, text):
         "\ufeff# March\r\n 007 \r\n\r\nA-8\r\n007\r\n",
         '"007",,\n,,\n"A-8",,\n',
         "Cohort 2\n\nMRN;Accession No.;Name\n1;'007;x\n2;A-8;y\n",
+        'Accession,Note\n007,"two\nlines"\nA-8,\n',
         'Name\tACCESSION\n\t="007"\ny\tA-8\n',
     ],
 )
