@@ -1,6 +1,7 @@
 """Stand-ins for a scanner and a PACS, which speak real DICOM on loopback."""
 
 import socket
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from queue import Queue
@@ -56,5 +57,6 @@ def push(images: Iterable[Dataset], kinds: Iterable[tuple[str, str]], port: int)
             answer = association.send_c_store(image) if association.is_established else Dataset()
             if answer.get("Status") != SUCCESS:
                 raise UserError(f"the service did not take an image: {answer.get('ErrorComment', 'no answer')}")
+            time.sleep(0.002)  # pynetdicom's reactor can swallow the answer to a request that follows at once.
     finally:
         association.release()

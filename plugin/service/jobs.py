@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from plugin.tables import Job, JobState, Retrieval, Series, Study, now
 
-MAX_ATTEMPTS = 3
+MAX_ATTEMPTS = 5  # A sound job is also hit by restarts and kills that it did not cause.
 
 
 def later(seconds: float) -> datetime:
