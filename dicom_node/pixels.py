@@ -7,9 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import dcmread, uid
+from pydicom import Dataset, dcmread, uid
+from pydicom.encaps import get_frame
 from pydicom.pixels.utils import iter_pixels
 
 from dicom_node.files import Image, text, value
@@ -19,6 +21,8 @@ from dicom_node.stack import Stack
 
 AIR_HU = -1024
 _THREADS = 4
+_BANDS = 8
+_GARBLED_HU = 100
 _FASTEST_CODEC = dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls") | dict.fromkeys(
     uid.JPEG2000TransferSyntaxes, "pylibjpeg"
 )
@@ -56,6 +60,8 @@ def decode(stack: Stack) -> Pixels:
     fault = None
     if undecoded:
         fault = Refusal(Reason.CORRUPT_PIXELS, f"{undecoded} of {len(hu)} slices could not be decoded")
+    elif garbled := _count_garbled(hu):
+        fault = Refusal(Reason.CORRUPT_PIXELS, f"{garbled} of {len(hu)} slices do not fit between their neighbours")
     elif conflicts:
         fault = Refusal(Reason.IRREGULAR_GEOMETRY, f"{conflicts} slices share a position with a different image")
     return Pixels(hu, undecoded, fault)
@@ -69,6 +75,16 @@ def is_lossy(stack: Stack) -> bool:
         or (not flag and text(header.file_meta, "TransferSyntaxUID") in _LOSSY_SYNTAXES)
         for header in headers
     )
+
+
+def _count_garbled(hu: NDArray[np.int16]) -> int:
+    """JPEG has no checksum. A damaged stream decodes to a band of nonsense, unlike the slices on both sides."""
+    sample = hu[:, ::4, ::4].clip(-1000, 500)
+    garbled = np.zeros(max(len(hu) - 2, 0), bool)
+    for band in np.array_split(sample, min(_BANDS, sample.shape[1]), axis=1):
+        steps_hu, across_hu = (abs(band[apart:] - band[:-apart]).mean(axis=(1, 2)) for apart in (1, 2))
+        garbled |= np.minimum(steps_hu[:-1], steps_hu[1:]) > 2 * across_hu + _GARBLED_HU
+    return int(garbled.sum())
 
 
 def _by_image(slots: list[tuple[int, Frame]]) -> list[list[tuple[int, Frame]]]:
@@ -85,15 +101,24 @@ def _planes(slots: list[tuple[int, Frame]]) -> Iterator[NDArray[np.int16]]:
         implicit = dataset.original_encoding[0]
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
     syntax, indices = dataset.file_meta.TransferSyntaxUID, [frame.index for frame in frames]
-    if syntax == uid.JPEGExtended12Bit:  # pydicom's only codec for it is under the GPL. ITK also rescales.
-        import SimpleITK as sitk
-
-        rescaled = sitk.GetArrayFromImage(sitk.ReadImage(frames[0].image.path, imageIO="GDCMImageIO"))
-        yield from np.rint(rescaled[indices]).clip(AIR_HU, 32767).astype(np.int16)
-        return
-    planes = iter_pixels(dataset, indices=indices, decoding_plugin=_FASTEST_CODEC.get(syntax, ""))
+    if syntax in uid.JPEGTransferSyntaxes:
+        planes: Iterator[NDArray[Any]] = (_decode_jpeg(dataset, index) for index in indices)
+    else:
+        planes = iter_pixels(dataset, indices=indices, decoding_plugin=_FASTEST_CODEC.get(syntax, ""))
     for frame, stored in zip(frames, planes, strict=True):
         yield _to_hu(stored.reshape(frame.shape), frame)
+
+
+def _decode_jpeg(dataset: Dataset, index: int) -> NDArray[Any]:
+    """Of pydicom's own JPEG codecs, one is under the GPL and the other ends the process on a damaged header."""
+    stream = get_frame(dataset.PixelData, index, number_of_frames=int(value(dataset, "NumberOfFrames") or 1))
+    unused = 16 - dataset.BitsStored
+    bits = imagecodecs.jpeg8_decode(
+        stream, out=np.empty((dataset.Rows, dataset.Columns), np.uint16 if dataset.BitsStored > 8 else np.uint8)
+    )
+    return np.asarray(
+        (bits.astype(np.uint16) << unused).view(np.int16 if dataset.PixelRepresentation else np.uint16) >> unused
+    )
 
 
 def _to_hu(stored: NDArray[Any], frame: Frame) -> NDArray[np.int16]:

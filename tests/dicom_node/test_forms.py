@@ -6,6 +6,7 @@ import highdicom as hd
 import numpy as np
 import pytest
 from pydicom import dcmread, uid
+from pydicom.encaps import encapsulate, get_frame
 
 from dicom_node.pixels import decode, is_lossy
 from dicom_node.stack import build_stack, find_fault
@@ -83,6 +84,18 @@ def test_jpeg_2000_and_lossy_images_are_read_and_loss_is_flagged(syntax, options
     stack, volume = read(save(few, tmp_path / "ct"))
     assert abs(volume.hu - clean.hu).max() <= error_hu
     assert is_lossy(stack) == bool(error_hu)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda jpeg: jpeg[: len(jpeg) // 2] + b"\xff\xd9", lambda jpeg: jpeg[:2] + b"\0" + jpeg[3:20]]
+)
+def test_a_damaged_jpeg_is_refused_though_the_codec_may_not_complain(damage, clean, tmp_path):
+    path = tmp_path / "clean/IM5"
+    run(program("dcmcjpeg", "dcmtk"), "+e1", path, path)
+    image = dcmread(path)
+    image.PixelData = encapsulate([damage(get_frame(image.PixelData, 0, number_of_frames=1))])
+    image.save_as(path)
+    assert decode(build_stack(*study_in(path.parent))).fault.reason == "corrupt_pixels"
 
 
 def test_twelve_bit_lossy_jpeg_is_read_and_flagged(clean, tmp_path):
