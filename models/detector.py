@@ -97,9 +97,13 @@ class Detector(Stage):
         return replace(mark, logit=(mark.logit + float(logits.sum())) / (1 + _VIEWS))
 
 
+def best_first(marks: Iterable[Mark]) -> list[Mark]:
+    return sorted(marks, key=lambda mark: -mark.logit)
+
+
 def suppress(marks: Iterable[Mark]) -> list[Mark]:
     """The best mark of each lesion, best first."""
-    ranked = sorted(marks, key=lambda mark: -mark.logit)
+    ranked = best_first(marks)
     return [ranked[i] for i in sorted(set(distinct(ranked)))]
 
 

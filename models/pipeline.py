@@ -13,7 +13,7 @@ import torch
 from models import calibration
 from models.acnn import Acnn
 from models.calibration import Calibration
-from models.detector import Detector, Mark, distinct
+from models.detector import Detector, Mark, best_first, distinct
 from models.lungs import Chest, Side
 from models.measure import Measures, measure
 from models.segmenter import Outline, Segmenter
@@ -77,8 +77,8 @@ class Finder:
         with timer("slice_filter"):
             ranges = self.slice_filter.ranges(chest)
         with timer("detector"):
-            marks = _ranked(self.detector.find(chest, ranges, _MIN_LOGIT))[:_MAX_PROPOSALS]
-            marks = _ranked([self.detector.look_again(chest, mark) for mark in marks[:_LOOKS]] + marks[_LOOKS:])
+            marks = best_first(self.detector.find(chest, ranges, _MIN_LOGIT))[:_MAX_PROPOSALS]
+            marks = best_first([self.detector.look_again(chest, mark) for mark in marks[:_LOOKS]] + marks[_LOOKS:])
         first = np.array([mark.logit for mark in marks])
         second = np.full(len(marks), _UNASKED_LOGIT)
         # Weak marks far down the list cannot reach the operating point, so the A-CNN is spared them.
@@ -87,10 +87,6 @@ class Finder:
             second[:asked] = self.acnn.logits(chest, marks[:asked])
         scores = self.calibration.scores(first, second)
         return merge([Candidate(*row) for row in zip(marks, second.tolist(), scores.tolist(), strict=True)])
-
-
-def _ranked(marks: list[Mark]) -> list[Mark]:
-    return sorted(marks, key=lambda mark: -mark.logit)
 
 
 def merge(candidates: list[Candidate]) -> list[Candidate]:

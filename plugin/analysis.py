@@ -81,12 +81,10 @@ class Analyzer:
             nodules = self.pipeline.nodules(scan.source, scan.chest, self.min_score, timer)
             earlier = dict(history.centers_lps_mm)
             findings = [_finding(nodule, scan, _take_tracking_uid(nodule, earlier)) for nodule in nodules]
-            crowded = [f"only the {MAX_NODULES} best candidates are listed"] * (
-                len(nodules) == MAX_NODULES and self.min_score > 0
-            )
-            return _written(
-                replace(blank, stack=scan.stack, findings=findings, warnings=scan.warnings + crowded), timer
-            )
+            warnings = scan.warnings
+            if len(nodules) == MAX_NODULES and self.min_score > 0:
+                warnings.append(f"only the {MAX_NODULES} best candidates are listed")
+            return _written(replace(blank, stack=scan.stack, findings=findings, warnings=warnings), timer)
         except Exception as error:
             log.error("analysis failed: %s", describe(error))
             failure = Refusal(Reason.INTERNAL_ERROR, f"{type(error).__name__} during the analysis")

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from scipy import ndimage
 from torch import Tensor
 
-from models.detector import Detector, Mark, suppress
+from models.detector import Detector, Mark, best_first, suppress
 from models.errors import DataError
 from models.evaluation.froc import on_any
 from models.texture import equivalent_diameter_mm
@@ -139,4 +139,4 @@ def false_marks(detector: Detector, case: Case, min_logit: float) -> list[Mark]:
     marks = proposals(detector, case, min_logit)
     centers = np.array([mark.center_lps_mm for mark in marks]).reshape(-1, 3)
     clear = ~on_any(centers, known)
-    return sorted((mark for mark, keep in zip(marks, clear, strict=True) if keep), key=lambda mark: -mark.logit)
+    return best_first(mark for mark, keep in zip(marks, clear, strict=True) if keep)
