@@ -11,6 +11,7 @@ from pynetdicom.events import Event
 
 from dicom_node.files import text, value
 from dicom_node.link import SUCCESS, Link, check
+from dicom_node.report import reference_to
 
 COMMITMENT = "1.2.840.10008.1.20.1"
 _WELL_KNOWN_INSTANCE = "1.2.840.10008.1.20.1.1"
@@ -32,9 +33,7 @@ def request(
 ) -> None:
     """Ask about (class, instance) pairs. An answer on this association goes to `note`; most come on a new one."""
     action = Dataset()
-    action.TransactionUID, action.ReferencedSOPSequence = transaction_uid, [Dataset() for _ in objects]
-    for item, pair in zip(action.ReferencedSOPSequence, objects, strict=True):
-        item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = pair
+    action.TransactionUID, action.ReferencedSOPSequence = transaction_uid, [reference_to(*pair) for pair in objects]
     with link.associate([COMMITMENT], handlers={evt.EVT_N_EVENT_REPORT: partial(take_answer, note)}) as association:
         check(association.send_n_action(action, _REQUEST, COMMITMENT, _WELL_KNOWN_INSTANCE)[0], "N-ACTION")
         time.sleep(_LINGER_S)

@@ -1,7 +1,6 @@
 """Checks of everything that the service depends on. Each says what it found, or what to fix."""
 
 import shutil
-import socket
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,7 +15,7 @@ from plugin.database import FILE, Database
 from plugin.errors import UserError
 from plugin.service import forwarding
 from plugin.service.broker import celery_app
-from plugin.service.front import check_certificate
+from plugin.service.front import check_certificate, open_port
 from plugin.service.lock import is_held
 from plugin.settings import Destination, Pacs, Remote, Settings
 from plugin.tables import Delivery, Job, JobState
@@ -81,7 +80,7 @@ def _ports(settings: Settings) -> str:
         return "the service is running"
     for port, host in ports.items():
         try:
-            socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+            open_port(host, port).close()
         except OSError as error:
             raise UserError(f"cannot listen on port {port} ({error.strerror}): choose another port or host") from error
     return f"{', '.join(map(str, ports))} free"

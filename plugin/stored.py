@@ -42,7 +42,7 @@ class Stored:
         study = revision.study
         return cls(
             Spool(settings.spool_dir).files(study.uid, revision.series.uid),
-            (study.patient_id, study.patient_name, study.accession_number),
+            study.patient,
             next((settings.data_dir / item.path for item in revision.objects if item.kind == "seg"), None),
             revision.summary["nodules"],
         )

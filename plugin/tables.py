@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from sqlalchemy import JSON, ForeignKey, Index, MetaData, Text, UniqueConstraint, event, false
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from dicom_node.identity import moment_of, searchable
+from dicom_node.identity import Patient, moment_of, searchable
 
 
 def now() -> datetime:
@@ -54,6 +54,10 @@ class Study(Base):
     series: Mapped[list["Series"]] = relationship(back_populates="study", order_by="Series.id")
     revisions: Mapped[list["Revision"]] = relationship(back_populates="study", order_by="Revision.number")
     job: Mapped["Job | None"] = relationship(back_populates="study")
+
+    @property
+    def patient(self) -> Patient:
+        return self.patient_id, self.patient_name, self.accession_number
 
     def precedes(self, other: "Study") -> bool:
         ours, theirs = (moment_of(study.study_date, study.study_time) for study in (self, other))

@@ -53,14 +53,17 @@ def check_certificate(console: Console) -> None:
             ) from error
 
 
+def open_port(host: str, port: int) -> socket.socket:
+    return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+
+
 def _listen(settings: Settings) -> socket.socket:
     host, port = settings.console.host, settings.http_port or HTTP_PORT
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with listening(port):
         try:
-            return socket.create_server((host, port), family=family)
+            return open_port(host, port)
         except OSError as error:
             # Several services may share a machine without anyone having chosen ports for their consoles.
             if settings.http_port or error.errno != errno.EADDRINUSE:
                 raise
-            return socket.create_server((host, 0), family=family)
+            return open_port(host, 0)

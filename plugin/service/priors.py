@@ -68,7 +68,7 @@ def record_for(session: Session, study: Study, settings: Settings) -> Record | s
     ):
         return f"the images of the earlier CT have been purged{f', and {study.prior_note}' * bool(study.prior_note)}"
     known = known_from(prior.analysis.summary, [row.number for row in prior.analysis.nodules if row.accepted is False])
-    return Record(prior.id, images, (prior.patient_id, prior.patient_name, prior.accession_number), known)
+    return Record(prior.id, images, prior.patient, known)
 
 
 def is_linked(session: Session, revision: Revision) -> bool:

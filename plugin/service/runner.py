@@ -99,12 +99,11 @@ class Runner:
         with timer("read"):
             found = files.find_series(path for uid in uids for path in self._spool.files(study.uid, uid))
         series = found.studies.get(study.uid, [])
-        patient = study.patient_id, study.patient_name, study.accession_number
         gave_up = claimed.attempts > jobs.MAX_ATTEMPTS
         selection = (
             Selection(series, None, dict.fromkeys(uids, _GAVE_UP))
             if gave_up
-            else select(series, timer, self._analyzer.rules, patient, self._analyzer.pipeline.device)
+            else select(series, timer, self._analyzer.rules, study.patient, self._analyzer.pipeline.device)
         )
         if not (selection.whole or quiet or gave_up):
             self._wait(claimed)
