@@ -94,25 +94,30 @@ def entry_of(study: Study) -> Entry:
     if not study.revisions:
         return Entry(*head, ", ".join(sorted({series.reason for series in study.series if series.reason})))
     last = study.revisions[-1]
-    nodules, deliveries = last.summary["nodules"], study.deliveries
-    waiting = {f"{one.destination}: {one.error or 'pending'}" for one in deliveries if one.due_at or one.ask_at}
-    sent = "pending" if last.to_route else "delivered" if deliveries else "no destination"
+    nodules = last.summary["nodules"]
     return Entry(
         *head,
         result=last.summary["reason"] or f"{len(nodules)} candidates",
         revision=last.number,
         status=last.status,
         issued_at=last.created_at,
-        delivery="held for review"
-        if last.awaits_review
-        else "held as a prior"
-        if last.for_prior
-        else "held"
-        if last.held
-        else "; ".join(sorted(waiting)) or sent,
+        delivery=_delivery(study, last),
         nodules=None if last.summary["reason"] else len(nodules),
         largest_mm=max((nodule["mean_diameter_mm"] for nodule in nodules), default=None),
     )
+
+
+def _delivery(study: Study, last: Revision) -> str:
+    if last.awaits_review:
+        return "held for review"
+    if last.for_prior:
+        return "held as a prior"
+    if last.held:
+        return "held"
+    deliveries = study.deliveries
+    if waiting := {f"{one.destination}: {one.error or 'pending'}" for one in deliveries if one.due_at or one.ask_at}:
+        return "; ".join(sorted(waiting))
+    return "pending" if last.to_route else "delivered" if deliveries else "no destination"
 
 
 def _state(study: Study) -> str:

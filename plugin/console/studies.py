@@ -77,6 +77,7 @@ def detail(site: Site, user: User, study_id: int) -> Detail:
     site.note_once(Action.VIEW, study_id, **user.who)
     with site.database.read() as session:
         study, findings, prior = find_study(session, study_id), None, None
+        guidance = study.revisions[-1].summary["guidance"] if study.revisions else None
         if analysis := study.analysis:
             pairs = zip(analysis.summary["nodules"], analysis.nodules, strict=True)
             findings = analysis.summary | {"nodules": [found | {"accepted": row.accepted} for found, row in pairs]}
@@ -91,13 +92,9 @@ def detail(site: Site, user: User, study_id: int) -> Detail:
                     Comparison("an identity was corrected, and the earlier CT is not this patient's")
                 )
                 findings["nodules"] = [nodule | {"change": None} for nodule in findings["nodules"]]
+                guidance = None
         series = [SeriesLine(one.uid, one.scanner, one.sender, one.status, one.reason) for one in study.series]
         revisions = list(map(_revision_line, study.revisions))
-        guidance = (
-            study.revisions[-1].summary["guidance"]
-            if study.revisions and (prior or not (analysis and analysis.prior_id))
-            else None
-        )
         volumes = _volumes(session, study, findings) if findings else {}
         return Detail(
             entry_of(study),

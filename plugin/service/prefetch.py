@@ -1,7 +1,6 @@
 """Ask the PACS for a new study's prior, and have it fetched. The study's job waits for that until `prior_until`."""
 
 import re
-from collections.abc import Iterator
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -35,8 +34,9 @@ class Prefetcher:
     def step(self) -> None:
         with self._database.read() as session:
             waiting = session.scalars(select(Study).where(Study.prior_until > now())).all()
-        self._found = {key: found for key, found in self._found.items() if key[0] in {study.id for study in waiting}}
-        self._asked = {key for key in self._asked if key[0] in {study.id for study in waiting}}
+        ids = {study.id for study in waiting}
+        self._found = {key: found for key, found in self._found.items() if key[0] in ids}
+        self._asked = {key for key in self._asked if key[0] in ids}
         for study in waiting:
             key, note = (study.id, priors.person(study)), None
             try:
@@ -45,10 +45,7 @@ class Prefetcher:
                 self._found[key], note = [], "the PACS could not be asked for an earlier CT"
             with self._database.write() as session:
                 current = session.get_one(Study, study.id)
-                if (
-                    priors.person(current) == key[1]
-                    and next(self._awaited(session, current, self._found[key]), None) is None
-                ):
+                if priors.person(current) == key[1] and not self._must_wait(session, current, self._found[key]):
                     current.prior_until, current.prior_note = None, note
 
     def _earlier_in_pacs(self, study: Study) -> list[FoundStudy]:
@@ -72,27 +69,21 @@ class Prefetcher:
                 earlier[one] = moment
         return sorted(earlier, key=earlier.__getitem__, reverse=True)
 
-    def _awaited(self, session: Session, study: Study, found: list[FoundStudy]) -> Iterator[FoundStudy]:
-        """The study that is worth waiting for, if any. It is queued if it has not been."""
+    def _must_wait(self, session: Session, study: Study, found: list[FoundStudy]) -> bool:
+        """Whether one of the found studies is worth waiting for. It is queued if it has not been."""
         for one in found[:_MAX_FETCHED]:
             ours = session.scalar(select(Study).where(Study.uid == one.uid))
             retrieval = routing.retrieval_of(session, one.uid)
             fetching = retrieval and retrieval.state not in (JobState.DONE, JobState.FAILED)
-            if fetching or (
-                ours and (any(series.receiving for series in ours.series) or (ours.job and ours.job.due_at))
-            ):
-                yield one
-            elif (
-                ours
-                and ours.images_at
-                and priors.shows_whole_lungs(ours)
-                and not conflict(priors.person(study), priors.person(ours))
-            ):
-                return
-            elif (not ours or (priors.is_analysed(ours) and not ours.images_at)) and (
-                study.id,
-                one.uid,
-            ) not in self._asked:
+            in_work = ours and (any(series.receiving for series in ours.series) or (ours.job and ours.job.due_at))
+            if fetching or in_work:
+                return True
+            usable = ours and ours.images_at and priors.shows_whole_lungs(ours)
+            if ours and usable and not conflict(priors.person(study), priors.person(ours)):
+                return False
+            missing = not ours or (priors.is_analysed(ours) and not ours.images_at)
+            if missing and (study.id, one.uid) not in self._asked:
                 self._asked.add((study.id, one.uid))
                 retrievals.enqueue(session, one, Origin.PRIOR, hold=True)
-                yield one
+                return True
+        return False
