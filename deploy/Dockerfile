@@ -12,6 +12,7 @@ COPY dicom_node /src/dicom_node
 COPY migrations /src/migrations
 COPY models /src/models
 COPY plugin /src/plugin
+COPY pulmonode /src/pulmonode
 RUN pip install --constraint /src/constraints.txt /src \
     && rm -r /src \
     && useradd --system --uid 10001 --create-home pulmonode \

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from pydicom import Dataset
 
-from dicom_node.files import Series, text
-from dicom_node.frames import frames_of
+from pulmonode.dicom_node.series.files import Series, text
+from pulmonode.dicom_node.series.frames import frames_of
 
-Patient = tuple[str, str, str]
+OrderIdentity = tuple[str, str, str]
 """ID, name and accession number."""
 
 ADULT_YEARS = 18
@@ -19,7 +19,7 @@ _ABSURD_LENGTH = 256
 _DAYS_IN = {"D": 1, "W": 7, "M": 30.44, "Y": 365.25}
 
 
-class Person(NamedTuple):
+class PatientIdentity(NamedTuple):
     """Who a study is about. None stands for what was never recorded, unlike what the images leave empty."""
 
     id: str
@@ -50,7 +50,7 @@ def identity(header: Dataset) -> Dataset:
     return clean
 
 
-def patient_of(header: Dataset) -> Patient:
+def patient_of(header: Dataset) -> OrderIdentity:
     patient_id, accession_number = (_identifier(header, keyword) for keyword in ("PatientID", "AccessionNumber"))
     return patient_id, _name(text(header, "PatientName")), accession_number
 
@@ -63,7 +63,7 @@ def scanner_of(header: Dataset) -> str:
     return " ".join(filter(None, [maker, model, station and f"({station})"]))
 
 
-def without_superseded(series: Series, current: Patient) -> Series:
+def without_superseded(series: Series, current: OrderIdentity) -> Series:
     """Drop the images of a former identity, if every one of their slices was sent again under the current one."""
     ours = [image for image in series.images if patient_of(image.header) == current]
     if len(ours) in (0, len(series.images)):
@@ -94,12 +94,14 @@ def scanned_at(header: Dataset) -> datetime | None:
     return moment_of(text(header, "StudyDate"), text(header, "StudyTime"))
 
 
-def person_of(header: Dataset) -> Person:
+def person_of(header: Dataset) -> PatientIdentity:
     clean = identity(header)
-    return Person(*(text(clean, key) for key in ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate")))
+    return PatientIdentity(
+        *(text(clean, key) for key in ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate"))
+    )
 
 
-def conflict(one: Person, other: Person) -> str | None:
+def conflict(one: PatientIdentity, other: PatientIdentity) -> str | None:
     """Why two records may not be one patient's. A missing birth date or a shorter name is no conflict."""
     if not one.id or one.id != other.id:
         return "has another patient ID, or none"

@@ -7,19 +7,19 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from models import calibration
-from models.acnn import Acnn
-from models.calibration import Calibration
-from models.detector import SAME_LESION_MM, Detector, Mark, best_first, distinct, suppress
-from models.lungs import Chest, Side
-from models.measure import Measures, measure
-from models.sampling import CPU
-from models.segmenter import Outline, Segmenter
-from models.slice_filter import SliceFilter
-from models.store import Stage
-from models.texture import Texture
-from models.timing import Timer
-from models.volume import Floats, Volume
+from pulmonode.models.imaging.lungs import Chest, Side
+from pulmonode.models.imaging.measure import Measures, measure
+from pulmonode.models.imaging.sampling import CPU
+from pulmonode.models.imaging.volume import Floats, Volume
+from pulmonode.models.networks import calibration
+from pulmonode.models.networks.acnn import Acnn
+from pulmonode.models.networks.calibration import Calibration
+from pulmonode.models.networks.detector import SAME_LESION_MM, Detector, Mark, best_first, distinct, suppress
+from pulmonode.models.networks.segmenter import Outline, Segmenter
+from pulmonode.models.networks.slice_filter import SliceFilter
+from pulmonode.models.networks.stage import Stage
+from pulmonode.models.networks.texture import Texture
+from pulmonode.models.timing import Timer
 
 MAX_NODULES = 100
 STAGES: tuple[type[Stage], ...] = (SliceFilter, Detector, Acnn, Segmenter, Texture)
@@ -89,7 +89,7 @@ class Finder:
             others = self.acnn.logits(chest, promising := [marks[at] for at in open_at], self.acnn.views[1:])
             second[open_at] += (others - second[open_at]) * len(self.acnn.views[1:]) / len(self.acnn.views)
         with timer("detector"):
-            for at, mark in zip(open_at, self.detector.look_again(chest, promising), strict=True):
+            for at, mark in zip(open_at, self.detector.rescore_with_tta(chest, promising), strict=True):
                 marks[at], first[at] = mark, mark.logit
         scores = self.calibration.scores(first, second)
         return merge([Candidate(*row) for row in zip(marks, second.tolist(), scores.tolist(), strict=True)])
@@ -116,7 +116,7 @@ class Pipeline:
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "Pipeline":
         finder = load_finder(folder, device, Calibration.load(folder))
-        segmenter, texture = Segmenter.load(folder, device).folded(), Texture.load(folder, CPU)
+        segmenter, texture = Segmenter.load(folder, device).fuse_batch_norm(), Texture.load(folder, CPU)
         digest = hashlib.sha256()
         for path in [*(stage.path(folder) for stage in STAGES), folder / calibration.FILE]:
             digest.update(path.read_bytes())
@@ -135,7 +135,7 @@ class Pipeline:
         candidates = [candidate for candidate in self.finder.candidates(chest, timer) if candidate.score >= min_score]
         return self._outlined(source, chest, candidates, timer)
 
-    def faint_nodules(
+    def subthreshold_nodules(
         self, source: Volume, chest: Chest, places: list[tuple[Floats, float]], known: Floats
     ) -> list[Nodule]:
         """Look within a reach of each place, below the threshold, passing over rows of (x, y, z, diameter)."""
@@ -168,8 +168,8 @@ class Pipeline:
 
 def load_finder(folder: Path, device: torch.device, scale: Calibration) -> Finder:
     return Finder(
-        SliceFilter.load(folder, device).hastened(),
-        Detector.load(folder, device).hastened(),
-        Acnn.load(folder, device).hastened(),
+        SliceFilter.load(folder, device).optimize_for_inference(),
+        Detector.load(folder, device).optimize_for_inference(),
+        Acnn.load(folder, device).optimize_for_inference(),
         scale,
     )

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from models.config import AcnnConfig, DetectorConfig, FilterConfig, MemberConfig, ModelConfig
+from pulmonode.models.config import AcnnConfig, DetectorConfig, FilterConfig, MemberConfig, ModelConfig
 
 
 class Preset(StrEnum):

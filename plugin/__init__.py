@@ -1,3 +1,1 @@
-"""The application: settings, commands, SQL tables, jobs, outbox and audit log."""
-
-__version__ = "0.2.0"
+"""The application: commands, console, service, workflow and analysis."""

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import settings
 from pydicom import dcmread
 
-from plugin.analysis import load_analyzer
-from plugin.demo import phantom
-from plugin.demo.peers import StandInPacs
-from plugin.settings import Settings
+from pulmonode.plugin.analysis.analyzer import load_analyzer
+from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.demo import phantom
+from pulmonode.plugin.demo.peers import StandInPacs
 from tests.support import shared
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)

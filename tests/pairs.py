@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from models.volume import Volume, regrid
+from pulmonode.models.imaging.volume import Volume, regrid
 
 
 class Breath:

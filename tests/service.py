@@ -6,9 +6,9 @@ import sys
 
 from sqlalchemy import text
 
-from plugin.database import Database
-from plugin.demo.peers import free_port, push
-from plugin.settings import load_settings
+from pulmonode.plugin.config.settings import load_settings
+from pulmonode.plugin.db.engine import Database
+from pulmonode.plugin.demo.peers import free_port, push
 from tests.support import PULMONODE, run, wait_for
 
 

@@ -9,16 +9,17 @@ from fastapi.testclient import TestClient
 from pydicom import dcmread
 from sqlalchemy import select, text
 
-from dicom_node.storing import Arrival, Caller
-from plugin import accounts
-from plugin.choices import object_name
-from plugin.console.app import build_app
-from plugin.database import Database
-from plugin.service import jobs, outbox, routing
-from plugin.service.intake import Intake
-from plugin.service.runner import Runner
-from plugin.settings import Settings
-from plugin.tables import AuditEvent, Study
+from pulmonode.dicom_node.net.storage_scp import Arrival, Caller
+from pulmonode.plugin.auth import accounts
+from pulmonode.plugin.config.choices import object_name
+from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.console.app import build_app
+from pulmonode.plugin.db.engine import Database
+from pulmonode.plugin.db.tables import AuditEvent, Study
+from pulmonode.plugin.workflow.inbound.intake import Intake
+from pulmonode.plugin.workflow.outbound import outbox
+from pulmonode.plugin.workflow.results import holds, jobs
+from pulmonode.plugin.workflow.results.runner import Runner
 
 PASSWORD = "correct horse battery"
 HTML = {"accept": "text/html"}
@@ -60,8 +61,8 @@ class Site:
             due = jobs.mark_queued(session, 60)
         for job in due:
             Runner(self.database, self.settings, self.analyzer).run(job)
-        routing.route_due(self.database, self.settings)
-        for name in self.settings.outlets:
+        holds.route_due(self.database, self.settings)
+        for name in self.settings.destinations_by_name:
             outbox.deliver_due(self.database, self.settings, name)
 
     def user(self, name, *roles):

@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 from pydicom import dcmread
 
-from dicom_node.files import find_series, walk
+from pulmonode.dicom_node.series.files import find_series, walk
 
 ROOT = Path(__file__).parents[1]
 VENV_BIN = Path(sys.executable).parent
-PULMONODE = [sys.executable, "-P", "-m", "plugin"]
+PULMONODE = [sys.executable, "-P", "-m", "pulmonode"]
 KNOWN_OBJECTS = ("Comprehensive3DSR", "Segmentation", "KeyObjectSelection", "SCImage", "Grayscale", "EncapsulatedPDF")
 QUIET_CHROMIUM = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 # LUNA16's reference nodules of LIDC-IDRI-0003, as (x, y, z, diameter).

@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-from dicom_node.identity import searchable
+from pulmonode.dicom_node.identity import searchable
 
 revision = "0002"
 down_revision = "0001"

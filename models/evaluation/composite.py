@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from scipy import ndimage, signal
 
-from models.errors import DataError
-from models.sampling import COARSE_MM, Voxels, as_tensor, cut, to_coarse, window
-from models.training.dataset import Case, Labels
-from models.volume import Bools, Floats, Volume
+from pulmonode.models.data.dataset import Case, Labels
+from pulmonode.models.errors import DataError
+from pulmonode.models.imaging.sampling import COARSE_MM, Voxels, as_tensor, cut, to_coarse, window
+from pulmonode.models.imaging.volume import Bools, Floats, Volume
 
 _SIDE = 48
 _CELLS = _SIDE // COARSE_MM

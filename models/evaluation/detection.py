@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from models.evaluation import froc
-from models.evaluation.trial import Seen, Trial
-from models.texture import TYPES
-from models.training.tables import Reference
-from models.volume import Floats
+from pulmonode.models.data.luna_csv import Reference
+from pulmonode.models.evaluation import froc
+from pulmonode.models.evaluation.run import EvaluationRun, ScoredLocation
+from pulmonode.models.imaging.volume import Floats
+from pulmonode.models.networks.texture import TYPES
 
 NODULES_A_SCAN = 1186 / 888  # In LUNA16. Cubes come without their scans, so they are weighted to this.
 _SCORE_BINS = (0.05, 0.2, 0.5, 0.8, 1.0)
-_GROUPS: dict[str, Callable[[Seen], bool]] = {
+_GROUPS: dict[str, Callable[[ScoredLocation], bool]] = {
     "all": lambda nodule: True,
     "5 mm and over": lambda nodule: nodule.diameter_mm >= 5,
     "under 5 mm": lambda nodule: nodule.diameter_mm < 5,
@@ -39,7 +39,7 @@ class Curve:
     mean_interval: list[float]
 
 
-def curve(nodules: list[Seen], false_marks: list[list[Seen]], key: str = "score") -> Curve:
+def curve(nodules: list[ScoredLocation], false_marks: list[list[ScoredLocation]], key: str = "score") -> Curve:
     by_patient = defaultdict(list)
     for nodule in nodules:
         by_patient[nodule.patient].append(nodule)
@@ -51,22 +51,22 @@ def curve(nodules: list[Seen], false_marks: list[list[Seen]], key: str = "score"
     return Curve(len(nodules), found.tolist(), low, high, float(found[1:].mean()), mean_interval)
 
 
-def values(seen: list[Seen], key: str = "score") -> Floats:
+def values(seen: list[ScoredLocation], key: str = "score") -> Floats:
     return np.array([getattr(one, key) for one in seen], dtype=float)
 
 
-def nodule_weight(trial: Trial) -> float:
+def nodule_weight(trial: EvaluationRun) -> float:
     """What a nodule counts beside a false mark, where a score is to mean a probability."""
     return NODULES_A_SCAN * len(trial.false_marks) / len(trial.nodules) if trial.nodules_in_cubes else 1.0
 
 
-def curves(trial: Trial) -> Figures:
+def curves(trial: EvaluationRun) -> Figures:
     groups = {name: list(filter(belongs, trial.nodules)) for name, belongs in _GROUPS.items()}
     groups |= {name: [nodule for nodule in trial.nodules if nodule.type == name] for name in reversed(TYPES)}
     return {name: asdict(curve(nodules, trial.false_marks)) for name, nodules in groups.items() if nodules}
 
 
-def model_figures(trial: Trial, min_score: float) -> Figures:
+def model_figures(trial: EvaluationRun, min_score: float) -> Figures:
     false = [mark for scan in trial.false_marks for mark in scan]
     alone = {"detector alone": "detector_logit", "A-CNN alone": "acnn_logit"}
     reached = np.cumprod([[n.in_region, n.past_filter, n.score > froc.MISSED] for n in trial.nodules], axis=1)
@@ -99,13 +99,13 @@ def model_figures(trial: Trial, min_score: float) -> Figures:
 
 def mark_figures(marks: dict[str, Floats], reference: Reference, series: list[str]) -> Figures:
     """Score any system's marks, rows of (x, y, z, score), on the listed series."""
-    trial, on_excluded, doubles = Trial(), 0, 0
+    trial, on_excluded, doubles = EvaluationRun(), 0, 0
     for uid in series:
         labels = reference[uid]
         scored = froc.score_scan(marks.get(uid, np.empty((0, 4))), labels)
         pairs = zip(labels.nodules, scored.nodule_scores, strict=True)
-        trial.nodules += [Seen(uid, row[:3], row[3], score=score) for row, score in pairs]
-        trial.false_marks.append([Seen(uid, np.zeros(3), 0, score=score) for score in scored.false_scores])
+        trial.nodules += [ScoredLocation(uid, row[:3], row[3], score=score) for row, score in pairs]
+        trial.false_marks.append([ScoredLocation(uid, np.zeros(3), 0, score=score) for score in scored.false_scores])
         on_excluded, doubles = on_excluded + scored.on_excluded, doubles + scored.doubles
     found = int((values(trial.nodules) > froc.MISSED).sum())
     return {
@@ -122,7 +122,7 @@ def mark_figures(marks: dict[str, Floats], reference: Reference, series: list[st
     }
 
 
-def _false_at(nodules: list[Seen], false: list[Seen], key: str, sensitivity: float) -> int | None:
+def _false_at(nodules: list[ScoredLocation], false: list[ScoredLocation], key: str, sensitivity: float) -> int | None:
     needed = np.sort(values(nodules, key))[::-1][int(np.ceil(sensitivity * len(nodules))) - 1]
     return None if needed == froc.MISSED else int((values(false, key) >= needed).sum())
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from models.training.dataset import Labels
-from models.volume import Bools, Floats
+from pulmonode.models.data.dataset import Labels
+from pulmonode.models.imaging.volume import Bools, Floats
 
 RATES = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 MAX_MARKS = 100

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from models.detector import Mark, suppress
-from models.evaluation.detection import Figures
-from models.measure import equivalent_diameter_mm
-from models.pipeline import Pipeline
-from models.texture import TYPES, type_of_rating
-from models.training.dataset import Case, Dataset, Outlined
-from models.volume import Bools, Floats, Volume, regrid
+from pulmonode.models.data.dataset import Case, Dataset, Outlined
+from pulmonode.models.evaluation.detection import Figures
+from pulmonode.models.imaging.measure import equivalent_diameter_mm
+from pulmonode.models.imaging.volume import Bools, Floats, Volume, regrid
+from pulmonode.models.networks.detector import Mark, suppress
+from pulmonode.models.networks.texture import TYPES, type_of_rating
+from pulmonode.models.pipeline import Pipeline
 
 _ROOM = 12  # Voxels around a crop, so that an outline that spills over it is counted in full.
 

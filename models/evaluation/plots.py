@@ -4,9 +4,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from models.evaluation.detection import Figures
-from models.evaluation.froc import RATES
-from models.evaluation.trial import Seen, Trial
+from pulmonode.models.evaluation.detection import Figures
+from pulmonode.models.evaluation.froc import RATES
+from pulmonode.models.evaluation.run import EvaluationRun, ScoredLocation
 
 _COLUMNS = 4
 _SHOWN = 16
@@ -29,13 +29,13 @@ def plot_froc(figures: Figures, path: Path) -> None:
     figure.savefig(path, dpi=120)
 
 
-def plot_worst(trial: Trial, folder: Path) -> None:
+def plot_worst(trial: EvaluationRun, folder: Path) -> None:
     false = [mark for scan in trial.false_marks for mark in scan if mark.picture is not None]
     _sheet(sorted(trial.nodules, key=lambda nodule: nodule.score), folder / "weakest_nodules.png")
     _sheet(sorted(false, key=lambda mark: -mark.score), folder / "strongest_false_marks.png")
 
 
-def _sheet(seen: list[Seen], path: Path) -> None:
+def _sheet(seen: list[ScoredLocation], path: Path) -> None:
     figure = Figure(figsize=(15, 6.4), layout="constrained")
     for number, one in enumerate(seen[:_SHOWN], 1):
         assert one.picture is not None

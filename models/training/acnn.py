@@ -6,15 +6,15 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional as F
 
-from models.acnn import Acnn, Member
-from models.detector import Detector
-from models.errors import DataError
-from models.sampling import sample
-from models.training.augment import BLOCK, pose, quarter_turn
-from models.training.dataset import Dataset
-from models.training.loop import Run, fit
-from models.training.sites import Block, Site, Sites, false_marks, nodule_sites, pick
-from models.volume import Bools, Floats
+from pulmonode.models.data.dataset import Dataset
+from pulmonode.models.errors import DataError
+from pulmonode.models.imaging.sampling import sample
+from pulmonode.models.imaging.volume import Bools, Floats
+from pulmonode.models.networks.acnn import Acnn, Member
+from pulmonode.models.networks.detector import Detector
+from pulmonode.models.training.augment import BLOCK, pose, quarter_turn
+from pulmonode.models.training.locations import Block, SampleLocation, Sites, false_marks, nodule_sites, pick
+from pulmonode.models.training.loop import Run, fit
 
 PUBLISHED_SIZES_MM = (5, 30)
 _BATCH = 32
@@ -63,14 +63,14 @@ def train(run: Run, acnn: Acnn, detector: Detector, training: Dataset) -> None:
     acnn.eval()
 
 
-def _negatives(run: Run, detector: Detector, sites: Sites) -> tuple[list[Site], Floats]:
+def _negatives(run: Run, detector: Detector, sites: Sites) -> tuple[list[SampleLocation], Floats]:
     """The detector's false marks, each with a weight that grows with its score."""
     cases = sites.scans + sites.cubes
     negatives, logits = [], []
     for done, case in enumerate(cases, 1):
         with run.autocast():
             marks = false_marks(detector, case, _MIN_LOGIT)[: _FALSE_A_SCAN if case.kind == "scan" else _FALSE_A_CUBE]
-        negatives += [Site(case, mark.center_lps_mm, mark.mass) for mark in marks]
+        negatives += [SampleLocation(case, mark.center_lps_mm, mark.mass) for mark in marks]
         logits += [mark.logit for mark in marks]
         run.progress("collecting false marks", done, len(cases))
     if not negatives:
@@ -91,7 +91,7 @@ def _logits(run: Run, member: Member, blocks: list[Block], rng: Generator, plain
 
 
 @torch.inference_mode()
-def _verdicts(run: Run, member: Member, samples: list[Site], plain: bool) -> Bools:
+def _verdicts(run: Run, member: Member, samples: list[SampleLocation], plain: bool) -> Bools:
     """Whether the member takes each sample for a nodule, in a pose that it has not memorised."""
     rng = np.random.default_rng(run.seed)
     torch.manual_seed(run.seed)

@@ -6,7 +6,7 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from models.volume import Floats
+from pulmonode.models.imaging.volume import Floats
 
 BLOCK = 50  # Every sample is cut to the size of the public cubes first, so none betrays its source.
 

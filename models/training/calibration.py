@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import minimize
 
-from models.calibration import Calibration
-from models.evaluation import froc
-from models.evaluation.detection import nodule_weight, values
-from models.evaluation.trial import Seen, Trial
-from models.volume import Floats
+from pulmonode.models.evaluation import froc
+from pulmonode.models.evaluation.detection import nodule_weight, values
+from pulmonode.models.evaluation.run import EvaluationRun, ScoredLocation
+from pulmonode.models.imaging.volume import Floats
+from pulmonode.models.networks.calibration import Calibration
 
 FALSE_MARKS_A_SCAN = 1.0
 _LOWEST_SCORE = 0.01
 _PULL = 0.5  # Towards equal weights: a few scans cannot settle which stage to trust more.
 
 
-def calibrate(trial: Trial) -> Calibration:
+def calibrate(trial: EvaluationRun) -> Calibration:
     """Logistic regression on both logits, then the threshold for one false mark a scan."""
     hits = [nodule for nodule in trial.nodules if nodule.score > froc.MISSED]
     seen = hits + [mark for scan in trial.false_marks for mark in scan]
@@ -38,5 +38,5 @@ def calibrate(trial: Trial) -> Calibration:
     return replace(fitted, min_score=float(f"{np.sqrt(floor * weakest):.3g}"))
 
 
-def _logits(seen: list[Seen]) -> tuple[Floats, Floats]:
+def _logits(seen: list[ScoredLocation]) -> tuple[Floats, Floats]:
     return values(seen, "detector_logit"), values(seen, "acnn_logit")

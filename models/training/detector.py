@@ -8,14 +8,14 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional as F
 
-from models.detector import Detector
-from models.sampling import sample
-from models.training.augment import pose
-from models.training.dataset import Dataset
-from models.training.loop import Run, fit
-from models.training.sites import Block, Site, Sites, false_marks, pick
-from models.unet import STRIDE
-from models.volume import Floats
+from pulmonode.models.data.dataset import Dataset
+from pulmonode.models.imaging.sampling import sample
+from pulmonode.models.imaging.volume import Floats
+from pulmonode.models.networks.detector import Detector
+from pulmonode.models.networks.unet import STRIDE
+from pulmonode.models.training.augment import pose
+from pulmonode.models.training.locations import Block, SampleLocation, Sites, false_marks, pick
+from pulmonode.models.training.loop import Run, fit
 
 _CROP = 40
 _CROPS = 16  # Two mosaics of eight: a crop's edges then meet anatomy, as in a scan, and not padding.
@@ -41,7 +41,7 @@ def train(run: Run, detector: Detector, training: Dataset) -> None:
             return pick(sites.masses if sites.masses and rng.random() < 0.05 else sites.nodules, rng).block(rng)
         if kind < 0.8 and memory["hard"]:
             name, lps_mm, coarse = pick(memory["hard"], rng)
-            return Site(scans[name], np.array(lps_mm), coarse).block(rng)
+            return SampleLocation(scans[name], np.array(lps_mm), coarse).block(rng)
         return sites.anywhere(rng, coarse=rng.random() < 0.15).block(rng)
 
     def loss_at(step: int, rng: Generator) -> Tensor:

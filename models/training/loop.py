@@ -12,9 +12,9 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from models.config import Schedule
-from models.errors import DataError
-from models.store import Stage
+from pulmonode.models.config import Schedule
+from pulmonode.models.errors import DataError
+from pulmonode.models.networks.stage import Stage
 
 Progress = Callable[[str, int, int], None]
 """Told what is being done, and how many of how many steps are over."""

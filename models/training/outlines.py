@@ -6,14 +6,14 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional as F
 
-from models.sampling import as_tensor, sample
-from models.segmenter import SIZE, Segmenter, field_mm
-from models.texture import TYPES, Texture, features, type_of_rating
-from models.training.augment import pose
-from models.training.dataset import Case, Dataset, Outlined
-from models.training.loop import Run, fit
-from models.training.sites import Site, pick
-from models.volume import Floats
+from pulmonode.models.data.dataset import Case, Dataset, Outlined
+from pulmonode.models.imaging.sampling import as_tensor, sample
+from pulmonode.models.imaging.volume import Floats
+from pulmonode.models.networks.segmenter import SIZE, Segmenter, field_mm
+from pulmonode.models.networks.texture import TYPES, Texture, features, type_of_rating
+from pulmonode.models.training.augment import pose
+from pulmonode.models.training.locations import SampleLocation, pick
+from pulmonode.models.training.loop import Run, fit
 
 _BATCH = 16
 
@@ -49,7 +49,7 @@ def train_texture(run: Run, texture: Texture, training: Dataset) -> None:
 
 def _pair(case: Case, nodule: Floats, outlined: Outlined, rng: Generator) -> tuple[Tensor, Tensor]:
     """A patch around a mark that is off in place and size as the detector's are, and its outline."""
-    block = Site(case, nodule[:3]).block(rng)
+    block = SampleLocation(case, nodule[:3]).block(rng)
     matrix = pose(rng, max_zoom=1.1) * field_mm(nodule[3] * np.exp(rng.normal(0, 0.15))) / SIZE
     shift = rng.normal(0, 0.4 + 0.04 * nodule[3], 3)
     to_lps = case.volume.affine[:3, :3]

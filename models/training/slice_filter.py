@@ -6,12 +6,12 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional as F
 
-from models.sampling import cut, sample
-from models.slice_filter import CONTEXT, SLICE_STEP, SliceFilter
-from models.training.augment import pose
-from models.training.dataset import Dataset
-from models.training.loop import Run, fit
-from models.training.sites import Block, Site, Sites, nodule_sites, pick
+from pulmonode.models.data.dataset import Dataset
+from pulmonode.models.imaging.sampling import cut, sample
+from pulmonode.models.networks.slice_filter import CONTEXT, SLICE_STEP, SliceFilter
+from pulmonode.models.training.augment import pose
+from pulmonode.models.training.locations import Block, SampleLocation, Sites, nodule_sites, pick
+from pulmonode.models.training.loop import Run, fit
 
 _SIDE = 40
 _PAIRS = 24
@@ -48,7 +48,7 @@ def _patch(block: Block, rng: Generator) -> Tensor:
 
 
 @torch.inference_mode()
-def _own_logit(slice_filter: SliceFilter, site: Site) -> float:
+def _own_logit(slice_filter: SliceFilter, site: SampleLocation) -> float:
     """The lower logit of the two slices nearest to a nodule's centre: the filter reads one of them."""
     z, y, x = site.volume.to_index(site.lps_mm).astype(int)
     block = cut(site.volume.hu, (z + CONTEXT[0], y - _SIDE // 2, x - _SIDE // 2), (2 * CONTEXT[-1] + 2, _SIDE, _SIDE))

@@ -9,16 +9,16 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional as F
 
-from models.errors import DataError
-from models.slice_filter import levels_of
-from models.training.dataset import Case, Dataset
-from models.training.loop import Run, fit
-from models.training.sites import pick
-from models.volume import Floats
+from pulmonode.models.data.dataset import Case, Dataset
+from pulmonode.models.errors import DataError
+from pulmonode.models.imaging.volume import Floats
+from pulmonode.models.networks.slice_filter import levels_of
+from pulmonode.models.training.locations import pick
+from pulmonode.models.training.loop import Run, fit
 
 if TYPE_CHECKING:
-    from models.paper.alexnet import AlexNetFilter
-    from models.paper.faster_rcnn import SliceDetector
+    from pulmonode.models.networks.paper.alexnet import AlexNetFilter
+    from pulmonode.models.networks.paper.faster_rcnn import SliceDetector
 
 Slice = tuple[Tensor, Floats]
 """HU, and rows of (row, column, diameter)."""

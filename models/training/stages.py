@@ -4,21 +4,21 @@ from typing import Any, TypeVar
 
 import torch
 
-from models.acnn import Acnn
-from models.calibration import Calibration
-from models.config import ModelConfig, StageName
-from models.detector import Detector
-from models.errors import DataError, ModelError
-from models.evaluation.trial import run_trial
-from models.pipeline import load_finder
-from models.segmenter import Segmenter
-from models.slice_filter import SliceFilter
-from models.store import SHIPPED, Stage
-from models.texture import Texture
-from models.training import acnn, detector, outlines, slice_filter, slices
-from models.training.calibration import calibrate
-from models.training.dataset import Dataset
-from models.training.loop import Run
+from pulmonode.models.config import ModelConfig, StageName
+from pulmonode.models.data.dataset import Dataset
+from pulmonode.models.errors import DataError, ModelError
+from pulmonode.models.evaluation.run import run_trial
+from pulmonode.models.networks.acnn import Acnn
+from pulmonode.models.networks.calibration import Calibration
+from pulmonode.models.networks.detector import Detector
+from pulmonode.models.networks.segmenter import Segmenter
+from pulmonode.models.networks.slice_filter import SliceFilter
+from pulmonode.models.networks.stage import SHIPPED, Stage
+from pulmonode.models.networks.texture import Texture
+from pulmonode.models.pipeline import load_finder
+from pulmonode.models.training import acnn, detector, outlines, slice_filter, slices
+from pulmonode.models.training.calibration import calibrate
+from pulmonode.models.training.loop import Run
 
 S = TypeVar("S", bound=Stage)
 

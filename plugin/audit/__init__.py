@@ -1,5 +1,5 @@
 """The audit log: its hash chain, signed checkpoints, searches, and PS3.15 messages."""
 
-from plugin.audit.chain import Action, Link, Verdict, record, verify
+from pulmonode.plugin.audit.chain import Action, Link, Verdict, record, verify
 
 __all__ = ["Action", "Link", "Verdict", "record", "verify"]

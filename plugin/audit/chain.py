@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from sqlalchemy import select, true
 from sqlalchemy.orm import Session
 
-from plugin.tables import AuditEvent, now
+from pulmonode.plugin.db.tables import AuditEvent, now
 
 SERVICE = "pulmonode"
 _HASHED = (

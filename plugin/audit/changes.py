@@ -6,8 +6,8 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from plugin.audit.chain import Action, record
-from plugin.tables import AuditEvent
+from pulmonode.plugin.audit.chain import Action, record
+from pulmonode.plugin.db.tables import AuditEvent
 
 
 def note_settings(session: Session, settings: dict[str, Any], **who: Any) -> None:

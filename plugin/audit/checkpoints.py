@@ -7,13 +7,13 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import BaseModel, ValidationError
 
-from dicom_node.spool import write_durably
-from plugin.audit.chain import Link, Verdict, last_link, verify
-from plugin.database import Database
-from plugin.errors import UserError
-from plugin.keys import secret
-from plugin.settings import Settings
-from plugin.tables import AuditEvent, now
+from pulmonode.dicom_node.series.spool import write_durably
+from pulmonode.plugin.audit.chain import Link, Verdict, last_link, verify
+from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.config.secrets import secret
+from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.engine import Database
+from pulmonode.plugin.db.tables import AuditEvent, now
 
 FORMAT = 1
 _KEY = "checkpoint"

@@ -6,8 +6,8 @@ import re
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from plugin.audit.chain import SERVICE, Action
-from plugin.audit.search import Event
+from pulmonode.plugin.audit.chain import SERVICE, Action
+from pulmonode.plugin.audit.search import Event
 
 _MEANINGS = {
     "110100": "Application Activity",

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Select, select, tuple_, union
 from sqlalchemy.orm import Session
 
-from plugin.database import Database
-from plugin.period import Period
-from plugin.tables import AuditEvent, Study
+from pulmonode.plugin.db.engine import Database
+from pulmonode.plugin.db.period import Period
+from pulmonode.plugin.db.tables import AuditEvent, Study
 
 _BATCH = 2000
 

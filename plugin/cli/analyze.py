@@ -6,9 +6,18 @@ from typing import Annotated, Any
 
 import typer
 
-from plugin.choices import Output
-from plugin.cli.common import DEVICE_HELP, Config, Model, console, counted, print_table, printable, progress_bars
-from plugin.errors import UserError
+from pulmonode.plugin.cli.common import (
+    DEVICE_HELP,
+    Config,
+    Model,
+    console,
+    counted,
+    print_table,
+    printable,
+    progress_bars,
+)
+from pulmonode.plugin.config.choices import Output
+from pulmonode.plugin.config.errors import UserError
 
 _UNREADABLE_SHOWN = 5
 
@@ -28,12 +37,12 @@ def analyze(
     config: Config = None,
 ) -> None:
     """Find the nodules in CT series on disk. Exits with 1 if a study could not be analysed."""
-    from dicom_node import DISCLAIMER
-    from dicom_node.files import find_series, walk
-    from plugin.analysis import load_analyzer
-    from plugin.folders import Done, analyze_study, oldest_first
-    from plugin.logs import silence_libraries
-    from plugin.settings import load_settings
+    from pulmonode.dicom_node import DISCLAIMER
+    from pulmonode.dicom_node.series.files import find_series, walk
+    from pulmonode.plugin.analysis.analyzer import load_analyzer
+    from pulmonode.plugin.analysis.batch import Done, analyze_study, oldest_first
+    from pulmonode.plugin.config.logs import silence_libraries
+    from pulmonode.plugin.config.settings import load_settings
 
     silence_libraries()
     settings = load_settings(config, out, device=device, model=model, min_score=min_score, objects=objects)
@@ -69,8 +78,8 @@ def analyze(
 
 
 def show_findings(series_uid: str, summary: dict[str, Any]) -> None:
-    from dicom_node.report import Guidance
-    from plugin.tracking import change_from, comparison_from
+    from pulmonode.dicom_node.objects.context import Guidance
+    from pulmonode.schema.tracking import change_from, comparison_from
 
     out, nodules = console(), summary["nodules"]
     out.print(printable(f"Series {series_uid}"), style="bold")

@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from plugin.choices import Format, ReportName
-from plugin.cli.common import DATES, Config, DataDir, actor, opened
-from plugin.errors import UserError
+from pulmonode.plugin.cli.common import DATES, Config, DataDir, actor, opened
+from pulmonode.plugin.config.choices import Format, ReportName
+from pulmonode.plugin.config.errors import UserError
 
 app = typer.Typer(help="Check the audit log, and report from it.", no_args_is_help=True)
 
@@ -28,7 +28,7 @@ def verify(
     config: Config = None,
 ) -> None:
     """Check the hash chain and the checkpoints. Exits with 1, naming the first event that was tampered with."""
-    from plugin.audit import checkpoints
+    from pulmonode.plugin.audit import checkpoints
 
     settings, database = opened(config, data_dir, any_schema=True)
     verdict, used = checkpoints.check(database, settings, map(checkpoints.read, checkpoint or []), public_key)
@@ -39,7 +39,7 @@ def verify(
 @app.command("checkpoint")
 def make_checkpoint(data_dir: DataDir = None, config: Config = None) -> None:
     """Print a signed checkpoint of the log's end, to be kept elsewhere. It holds no patient data."""
-    from plugin.audit import checkpoints
+    from pulmonode.plugin.audit import checkpoints
 
     settings, database = opened(config, data_dir, any_schema=True)
     print(checkpoints.make(database, settings).text, end="")
@@ -59,9 +59,9 @@ def report(
     config: Config = None,
 ) -> None:
     """Write a report as CSV, JSON or a printable page. The export is audited."""
-    from plugin import reports
-    from plugin.audit.search import Filter
-    from plugin.period import Period
+    from pulmonode.plugin import reports
+    from pulmonode.plugin.audit.search import Filter
+    from pulmonode.plugin.db.period import Period
 
     subjects = [value and value.strip() for value in (patient, accession, study)]
     if "" in subjects:

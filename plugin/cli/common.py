@@ -12,8 +12,8 @@ import typer
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from plugin.database import Database
-    from plugin.settings import Settings
+    from pulmonode.plugin.config.settings import Settings
+    from pulmonode.plugin.db.engine import Database
 
 T = TypeVar("T")
 
@@ -30,8 +30,8 @@ Config = Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="
 
 
 def opened(config: Path | None, data_dir: Path | None, *, any_schema: bool = False) -> tuple["Settings", "Database"]:
-    from plugin.database import open_existing
-    from plugin.settings import load_settings
+    from pulmonode.plugin.config.settings import load_settings
+    from pulmonode.plugin.db.engine import open_existing
 
     settings = load_settings(config, data_dir)
     return settings, open_existing(settings, any_schema=any_schema)

@@ -11,8 +11,8 @@ from typing import Annotated
 
 import typer
 
-from plugin.cli.analyze import show_findings
-from plugin.cli.common import console
+from pulmonode.plugin.cli.analyze import show_findings
+from pulmonode.plugin.cli.common import console
 
 
 def demo(
@@ -21,10 +21,10 @@ def demo(
     stay: Annotated[bool | None, typer.Option(help="Keep the console running. [default: on a terminal]")] = None,
 ) -> None:
     """Push a chest CT through the service to a stand-in PACS, over real DICOM on this machine."""
-    from dicom_node import DISCLAIMER
-    from plugin.demo.picture import draw
-    from plugin.demo.show import demonstrate, write_phantom
-    from plugin.logs import silence_libraries
+    from pulmonode.dicom_node import DISCLAIMER
+    from pulmonode.plugin.config.logs import silence_libraries
+    from pulmonode.plugin.demo.picture import draw
+    from pulmonode.plugin.demo.show import demonstrate, write_phantom
 
     silence_libraries()
     say = console().print

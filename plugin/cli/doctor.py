@@ -2,15 +2,15 @@
 
 import typer
 
-from plugin.cli.common import Config, DataDir, console
-from plugin.errors import explain
+from pulmonode.plugin.cli.common import Config, DataDir, console
+from pulmonode.plugin.config.errors import explain
 
 
 def doctor(data_dir: DataDir = None, config: Config = None) -> None:
     """Check the settings, database, broker, GPU and each peer. Exits with 1 if something needs fixing."""
-    from plugin.checkup import checks
-    from plugin.logs import silence_libraries
-    from plugin.settings import load_settings
+    from pulmonode.plugin.config.logs import silence_libraries
+    from pulmonode.plugin.config.settings import load_settings
+    from pulmonode.plugin.service.doctor import checks
 
     silence_libraries()
     settings, out, well = load_settings(config, data_dir), console(), True

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from plugin.cli.common import Device, Model, console, print_table, progress_bars
-from plugin.cli.prepare import Excluded, Nodules
-from plugin.errors import UserError
+from pulmonode.plugin.cli.common import Device, Model, console, print_table, progress_bars
+from pulmonode.plugin.cli.prepare import Excluded, Nodules
+from pulmonode.plugin.config.errors import UserError
 
 app = typer.Typer(help="Score a model, or a file of marks, by LUNA16's rules.", no_args_is_help=True)
 
@@ -22,7 +22,7 @@ def evaluate_model(
     dataset: DatasetFolder, out: Out, model: Model = None, fold: Fold = 7, device: Device = "auto"
 ) -> None:
     """Run every stage on the held-out patients, and score detection and measurement."""
-    from models.store import SHIPPED
+    from pulmonode.models.networks.stage import SHIPPED
 
     report_model(dataset, {fold: model or SHIPPED}, device, out)
 
@@ -38,8 +38,8 @@ def evaluate_marks(
     excluded: Excluded = None,
 ) -> None:
     """Score a file of marks in LUNA16's submission format."""
-    from models.evaluation.detection import mark_figures
-    from models.training.tables import Reference, read_list, read_points
+    from pulmonode.models.data.luna_csv import Reference, read_list, read_points
+    from pulmonode.models.evaluation.detection import mark_figures
 
     points, listed = read_points(marks, "probability"), read_list(series)
     if not points.keys() & listed:
@@ -51,13 +51,13 @@ def report_model(dataset: Path, models: dict[int, Path], device: str, out: Path)
     """Score each fold's patients with that fold's model, pooled."""
     from statistics import median
 
-    from models.evaluation import detection, measurement, plots
-    from models.evaluation.trial import Trial, run_trial
-    from models.pipeline import Pipeline
-    from models.store import pick_device
-    from models.training.dataset import load
+    from pulmonode.models.data.dataset import load
+    from pulmonode.models.evaluation import detection, measurement, plots
+    from pulmonode.models.evaluation.run import EvaluationRun, run_trial
+    from pulmonode.models.networks.stage import pick_device
+    from pulmonode.models.pipeline import Pipeline
 
-    data, trial, compared = load(dataset), Trial(), []
+    data, trial, compared = load(dataset), EvaluationRun(), []
     pipelines = {fold: Pipeline.load(folder, pick_device(device)) for fold, folder in models.items()}
     with progress_bars() as progress:
         for fold, pipeline in pipelines.items():
@@ -71,7 +71,7 @@ def report_model(dataset: Path, models: dict[int, Path], device: str, out: Path)
 
 
 def _report(figures: dict[str, Any], out: Path) -> None:
-    from models.evaluation.plots import plot_froc
+    from pulmonode.models.evaluation.plots import plot_froc
 
     out.mkdir(parents=True, exist_ok=True)
     (out / "figures.json").write_text(json.dumps(figures, indent=2) + "\n")

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from plugin.choices import Only, object_name
-from plugin.cli.analyze import show_findings
-from plugin.cli.common import Config, DataDir, actor, console, opened, print_table
-from plugin.errors import UserError
+from pulmonode.plugin.cli.analyze import show_findings
+from pulmonode.plugin.cli.common import Config, DataDir, actor, console, opened, print_table
+from pulmonode.plugin.config.choices import WorklistFilter, object_name
+from pulmonode.plugin.config.errors import UserError
 
 if TYPE_CHECKING:
-    from plugin.worklist import Entry
+    from pulmonode.plugin.workflow.worklist import WorklistEntry
 
 app = typer.Typer(help="List, inspect, retry and release the service's studies.", no_args_is_help=True)
 
@@ -20,15 +20,15 @@ Which = Annotated[str, typer.Argument(metavar="STUDY", help="Its number in the l
 
 @app.command("list")
 def list_jobs(
-    only: Only | None = None,
+    only: WorklistFilter | None = None,
     accession: str | None = None,
     limit: Annotated[int, typer.Option(min=1, max=100_000)] = 30,
     data_dir: DataDir = None,
     config: Config = None,
 ) -> None:
     """The newest studies and their states. Shows no patient data."""
-    from plugin import worklist
-    from plugin.pacs_search import unfinished_retrievals
+    from pulmonode.plugin.workflow import worklist
+    from pulmonode.plugin.workflow.inbound.pacs_search import unfinished_retrievals
 
     with opened(config, data_dir)[1].read() as session:
         rows = map(_row, worklist.entries(session, only=only, accession=accession, limit=limit))
@@ -42,9 +42,9 @@ def show(which: Which, data_dir: DataDir = None, config: Config = None) -> None:
     """One study: its patient, series, findings, files and audit trail. Looking is audited."""
     from sqlalchemy import select
 
-    from plugin import audit
-    from plugin.tables import AuditEvent
-    from plugin.worklist import find_study
+    from pulmonode.plugin import audit
+    from pulmonode.plugin.db.tables import AuditEvent
+    from pulmonode.plugin.workflow.worklist import find_study
 
     settings, database = opened(config, data_dir)
     with database.write() as session:
@@ -78,11 +78,11 @@ def retry(
     config: Config = None,
 ) -> None:
     """Run a study's job again, and try its deliveries now. An unchanged result is not issued twice."""
-    from plugin.service import routing
-    from plugin.worklist import find_study
+    from pulmonode.plugin.workflow.results import holds
+    from pulmonode.plugin.workflow.worklist import find_study
 
     with opened(config, data_dir)[1].write() as session:
-        routing.retry(session, study := find_study(session, which), resend, **actor())
+        holds.retry(session, study := find_study(session, which), resend, **actor())
     console().print(
         f"Study {study.id} is queued." + " Its images were purged, so only its result is." * (not study.images_at)
     )
@@ -99,9 +99,9 @@ def release(
     """Send results that were held."""
     from sqlalchemy import select
 
-    from plugin.service import routing
-    from plugin.tables import Revision
-    from plugin.worklist import find_study
+    from pulmonode.plugin.db.tables import Revision
+    from pulmonode.plugin.workflow.results import holds
+    from pulmonode.plugin.workflow.worklist import find_study
 
     if bool(which) == every:
         raise UserError("name the studies to release, or give --all")
@@ -112,10 +112,10 @@ def release(
     count = 0
     for number in numbers:
         with database.write() as session:
-            count += routing.release(session, find_study(session, str(number)), unreviewed=unreviewed, **actor())
+            count += holds.release(session, find_study(session, str(number)), unreviewed=unreviewed, **actor())
     console().print(f"Released {count} results.")
 
 
-def _row(entry: "Entry") -> list[object]:
+def _row(entry: "WorklistEntry") -> list[object]:
     result = f"r{entry.revision} {entry.status}: {entry.result}" if entry.revision else entry.result
     return [entry.id, entry.sender, entry.job, result, entry.issued_at and f"{entry.issued_at:%F %T}", entry.delivery]

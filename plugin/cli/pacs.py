@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from plugin.cli.common import DATES, Config, DataDir, actor, console, print_table, printable, progress_bars
-from plugin.errors import UserError
+from pulmonode.plugin.cli.common import DATES, Config, DataDir, actor, console, print_table, printable, progress_bars
+from pulmonode.plugin.config.errors import UserError
 
 if TYPE_CHECKING:
-    from dicom_node.query import FoundStudy
-    from plugin.database import Database
-    from plugin.settings import Pacs, Settings
+    from pulmonode.dicom_node.net.qr_scu import FoundStudy
+    from pulmonode.plugin.config.settings import Pacs, Settings
+    from pulmonode.plugin.db.engine import Database
 
 app = typer.Typer(help="Query the PACS, and fetch studies from it.", no_args_is_help=True)
 
@@ -51,7 +51,7 @@ def find(
     config: Config = None,
 ) -> None:
     """List the CT studies in the PACS that match. The query is audited. Exits with 1 if something was not found."""
-    from plugin.database import open_existing
+    from pulmonode.plugin.db.engine import open_existing
 
     settings, _ = _settings(config, data_dir, pacs)
     criteria = _criteria(patient, accession, study, first, last, list_file)
@@ -82,14 +82,14 @@ def retrieve(
     config: Config = None,
 ) -> None:
     """Have the service fetch and analyse studies. A date range alone, or a list, is a back-fill."""
-    from plugin.database import open_existing
-    from plugin.service import retrievals
-    from plugin.tables import Origin
+    from pulmonode.plugin.db.engine import open_existing
+    from pulmonode.plugin.db.tables import RetrievalOrigin
+    from pulmonode.plugin.workflow.inbound import retrievals
 
     settings, _ = _settings(config, data_dir, None)
     database, criteria = open_existing(settings), _criteria(patient, accession, study, first, last, list_file)
-    origin = Origin.REQUEST if (patient or accession or study) and not list_file else Origin.BACKFILL
-    hold = origin is Origin.BACKFILL if send is None else not send
+    origin = RetrievalOrigin.REQUEST if (patient or accession or study) and not list_file else RetrievalOrigin.BACKFILL
+    hold = origin is RetrievalOrigin.BACKFILL if send is None else not send
     found, all_found = _find(database, settings, criteria)
     queued = set()
     for one in found:
@@ -103,8 +103,8 @@ def retrieve(
 
 
 def _settings(config: Path | None, data_dir: Path | None, address: str | None) -> tuple["Settings", "Pacs"]:
-    from plugin.logs import silence_libraries
-    from plugin.settings import load_settings
+    from pulmonode.plugin.config.logs import silence_libraries
+    from pulmonode.plugin.config.settings import load_settings
 
     silence_libraries()
     settings = load_settings(config, data_dir, pacs=address and {"address": address})
@@ -121,8 +121,8 @@ def _criteria(
     last: datetime | None,
     list_file: Path | None,
 ) -> list[dict[str, str]]:
-    from plugin.pacs_search import criteria_for
-    from plugin.study_lists import read_criteria
+    from pulmonode.plugin.workflow.inbound.pacs_search import criteria_for
+    from pulmonode.plugin.workflow.inbound.study_lists import read_criteria
 
     if any(value is not None and not value.strip() for value in (patient, accession, study)):
         raise UserError("--patient, --accession and --study must not be empty")
@@ -138,7 +138,7 @@ def _find(
     database: "Database", settings: "Settings", criteria: list[dict[str, str]]
 ) -> tuple[list["FoundStudy"], bool]:
     """The studies, and whether every identifier that was asked for matched one."""
-    from plugin.pacs_search import find
+    from pulmonode.plugin.workflow.inbound.pacs_search import find
 
     with progress_bars() as progress:
         found, unmatched = find(database, settings, criteria, actor(), progress)
@@ -150,8 +150,8 @@ def _find(
 def _wait(database: "Database", settings: "Settings", ids: set[int]) -> bool:
     from sqlalchemy import select
 
-    from plugin.service.lock import is_held
-    from plugin.tables import JobState, Retrieval
+    from pulmonode.plugin.db.tables import JobState, Retrieval
+    from pulmonode.plugin.service.lock import is_held
 
     told: dict[int, str] = {}
     open_ids, ok = set(ids), True

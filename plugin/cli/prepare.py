@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from plugin.cli.common import console, counted, printable, progress_bars
-from plugin.errors import UserError
+from pulmonode.plugin.cli.common import console, counted, printable, progress_bars
+from pulmonode.plugin.config.errors import UserError
 
 if TYPE_CHECKING:
-    from models.training.dataset import Case, Outlined
-    from models.training.tables import Row
+    from pulmonode.models.data.dataset import Case, Outlined
+    from pulmonode.models.data.luna_csv import Row
 
 app = typer.Typer(help="Add labelled scans to a dataset for training and evaluation.", no_args_is_help=True)
 
@@ -37,10 +37,10 @@ def scans(
     listed_only: Annotated[bool, typer.Option(help="Take only the scans that --index lists.")] = False,
 ) -> None:
     """Add whole scans: DICOM, NIfTI, or MetaImage as in LUNA16. A scan without rows has no nodules."""
-    from dicom_node.reasons import Refusal
-    from models.training.dataset import add
-    from models.training.tables import Reference
-    from plugin.preparation import find_sources, to_case
+    from pulmonode.models.data.dataset import add
+    from pulmonode.models.data.luna_csv import Reference
+    from pulmonode.plugin.analysis.sources import find_sources, to_case
+    from pulmonode.schema.reasons import NotAnalyzed
 
     reference, listed = Reference(nodules, excluded), _read_index(index)
     sources = [source for source in find_sources(folder, listed) if source.series in listed or not listed_only]
@@ -57,7 +57,7 @@ def scans(
     with progress_bars() as progress:
         for source in counted(sources, "preparing", progress):
             case = to_case(source, reference, fold)
-            if isinstance(case, Refusal):
+            if isinstance(case, NotAnalyzed):
                 console(stderr=True).print(printable(f"left out {source.series}: {case.detail}"))
             else:
                 add(dataset, case)
@@ -68,8 +68,8 @@ def scans(
 @app.command()
 def cubes(folder: Folder, dataset: Dataset, nodules: Nodules, excluded: Excluded = None) -> None:
     """Add 50 mm cubes around single nodules, as listed in the folder's index.csv."""
-    from models.training import prepare
-    from models.training.tables import Reference
+    from pulmonode.models.data import prepare
+    from pulmonode.models.data.luna_csv import Reference
 
     _add_all(prepare.cubes(folder, Reference(nodules, excluded)), dataset, "cubes")
 
@@ -77,7 +77,7 @@ def cubes(folder: Folder, dataset: Dataset, nodules: Nodules, excluded: Excluded
 @app.command()
 def slices(folder: Folder, dataset: Dataset) -> None:
     """Add whole slices through single nodules, as listed in the folder's index.csv. Only the paper preset uses them."""
-    from models.training import prepare
+    from pulmonode.models.data import prepare
 
     _add_all(prepare.slices(folder), dataset, "slices")
 
@@ -85,14 +85,14 @@ def slices(folder: Folder, dataset: Dataset) -> None:
 @app.command()
 def outlines(folder: Folder, dataset: Dataset, index: Index = None) -> None:
     """Add nodule crops with consensus outlines and texture ratings, as listed in the folder's index.csv."""
-    from models.training import prepare
+    from pulmonode.models.data import prepare
 
     _add_all(prepare.crops(folder, _read_index(index)), dataset, "outlined nodules")
 
 
 def _add_all(items: Iterable["Case | Outlined"], dataset: Path, what: str) -> None:
     """All are read before any is written, so a fault in one adds none."""
-    from models.training.dataset import add
+    from pulmonode.models.data.dataset import add
 
     found = list(items)
     for item in found:
@@ -101,6 +101,6 @@ def _add_all(items: Iterable["Case | Outlined"], dataset: Path, what: str) -> No
 
 
 def _read_index(path: Path | None) -> dict[str, "Row"]:
-    from models.training.tables import read_rows
+    from pulmonode.models.data.luna_csv import read_rows
 
     return {row.text("seriesuid"): row for row in read_rows(path, ["seriesuid", "patient_id"])} if path else {}

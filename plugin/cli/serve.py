@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from plugin.cli.common import DEVICE_HELP, Config, DataDir
-from plugin.errors import UserError
+from pulmonode.plugin.cli.common import DEVICE_HELP, Config, DataDir
+from pulmonode.plugin.config.errors import UserError
 
 
 def serve(
@@ -23,15 +23,14 @@ def serve(
     config: Config = None,
 ) -> None:
     """Receive chest CT over DICOM, analyse it, send the results on, and serve the console."""
-    from plugin import memory
-    from plugin.logs import start_logging
-    from plugin.service import node
-    from plugin.settings import load_settings
+    from pulmonode.plugin.config.logs import start_logging
+    from pulmonode.plugin.config.settings import load_settings
+    from pulmonode.plugin.service import malloc_tuning, node
 
     settings = load_settings(config, data_dir, port=port, http_port=http_port, send_to=send_to)
     os.umask(0o077)
     start_logging()
-    memory.reuse_memory(keep_bytes=1 << 26)
+    malloc_tuning.reuse_memory(keep_bytes=1 << 26)
     stop = Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
@@ -44,10 +43,10 @@ def worker(
     config: Config = None,
 ) -> None:
     """Analyse jobs for a service that shares its database, broker and data folder. Run one for each GPU."""
-    from plugin.database import open_existing
-    from plugin.logs import start_logging
-    from plugin.service.worker import work
-    from plugin.settings import load_settings
+    from pulmonode.plugin.config.logs import start_logging
+    from pulmonode.plugin.config.settings import load_settings
+    from pulmonode.plugin.db.engine import open_existing
+    from pulmonode.plugin.service.worker import work
 
     settings = load_settings(config, data_dir, device=device)
     if not (settings.database_url and settings.broker_url):

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from models.config import ModelConfig, StageName
-from models.presets import PRESETS, Preset
-from plugin.cli.common import Config, Device, console, progress_bars
-from plugin.cli.evaluate import DatasetFolder, Fold, report_model
+from pulmonode.models.config import ModelConfig, StageName
+from pulmonode.models.presets import PRESETS, Preset
+from pulmonode.plugin.cli.common import Config, Device, console, progress_bars
+from pulmonode.plugin.cli.evaluate import DatasetFolder, Fold, report_model
 
 Out = Annotated[Path, typer.Option(file_okay=False, help="The folder to write. A stopped run resumes from it.")]
 FineTune = Annotated[str | None, typer.Option(help="Start from this model folder, or from 'shipped'.")]
@@ -35,11 +35,11 @@ def train(
     preset: PresetName = Preset.DEFAULT,
 ) -> None:
     """Train or fine-tune a model on a prepared dataset, holding out one fold of patients."""
-    from models.store import SHIPPED, pick_device
-    from models.training.dataset import load
-    from models.training.loop import Run
-    from models.training.stages import train_stage
-    from plugin.toml_files import checked, read_toml
+    from pulmonode.models.data.dataset import load
+    from pulmonode.models.networks.stage import SHIPPED, pick_device
+    from pulmonode.models.training.loop import Run
+    from pulmonode.models.training.stages import train_stage
+    from pulmonode.plugin.config.toml import checked, read_toml
 
     settings, chosen = checked(ModelConfig, _over(asdict(PRESETS[preset]), read_toml(config))), pick_device(device)
     training, validation = load(dataset).split(fold)
@@ -65,8 +65,8 @@ def cross_validate(
     preset: PresetName = Preset.DEFAULT,
 ) -> None:
     """Train a model for each fold of patients, and score all the held-out patients together."""
-    from models.training.dataset import load
-    from plugin.errors import UserError
+    from pulmonode.models.data.dataset import load
+    from pulmonode.plugin.config.errors import UserError
 
     data = load(dataset)
     folds = fold or sorted({scan.fold for scan in data.scans if scan.fold >= 0})

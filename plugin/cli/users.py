@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from plugin.choices import Role
-from plugin.cli.common import Config, DataDir, actor, opened, print_table
+from pulmonode.plugin.cli.common import Config, DataDir, actor, opened, print_table
+from pulmonode.plugin.config.choices import Role
 
 app = typer.Typer(help="List and invite the console's users, and make API tokens.", no_args_is_help=True)
 
@@ -17,7 +17,7 @@ def list_users(data_dir: DataDir = None, config: Config = None) -> None:
     """The accounts and their roles."""
     from sqlalchemy import select
 
-    from plugin.tables import Account
+    from pulmonode.plugin.db.tables import Account
 
     with opened(config, data_dir)[1].read() as session:
         users = session.scalars(select(Account).order_by(Account.name))
@@ -27,7 +27,7 @@ def list_users(data_dir: DataDir = None, config: Config = None) -> None:
 @app.command()
 def invite(name: str, roles: Roles = None, data_dir: DataDir = None, config: Config = None) -> None:
     """Print a one-time link with which a user, new or not, sets a password. --role also enables the account."""
-    from plugin import accounts
+    from pulmonode.plugin.auth import accounts
 
     settings, database = opened(config, data_dir)
     with database.write() as session:
@@ -48,7 +48,7 @@ def token(
     config: Config = None,
 ) -> None:
     """Print a new API token that acts for a user. With no role it can only read the metrics."""
-    from plugin import accounts
+    from pulmonode.plugin.auth import accounts
 
     with opened(config, data_dir)[1].write() as session:
         secret = accounts.add_api_token(session, accounts.existing(session, name), label, roles or [], days, **actor())

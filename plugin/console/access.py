@@ -10,16 +10,16 @@ from starlette.datastructures import FormData
 from wtforms import Form
 from wtforms.csrf.session import SessionCSRF
 
-from plugin import accounts
-from plugin.accounts import Kind
-from plugin.audit import Action
-from plugin.choices import ReportName, Role
-from plugin.console.site import Here, Site
+from pulmonode.plugin.audit import Action
+from pulmonode.plugin.auth import accounts
+from pulmonode.plugin.auth.accounts import Kind
+from pulmonode.plugin.config.choices import ReportName, Role
+from pulmonode.plugin.console.state import AppState, AppStateDep
 
 _A, _R, _U = Role.ADMINISTRATOR, Role.READER, Role.AUDITOR
 
 
-class May(Enum):
+class Permission(Enum):
     """What can be done, and by which roles."""
 
     SEE_STUDIES = "see studies", _A, _R
@@ -31,7 +31,11 @@ class May(Enum):
     WATCH_MODEL = "see the model watch", _A, _R, _U
 
 
-REPORTS = {ReportName.TRAIL: May.AUDIT, ReportName.OPERATIONS: May.SEE_OPERATIONS, ReportName.MODEL: May.WATCH_MODEL}
+REPORTS = {
+    ReportName.TRAIL: Permission.AUDIT,
+    ReportName.OPERATIONS: Permission.SEE_OPERATIONS,
+    ReportName.MODEL: Permission.WATCH_MODEL,
+}
 
 
 class SignInError(Exception):
@@ -50,10 +54,10 @@ class User:
         """For the audit log."""
         return {"actor": self.name, "address": self.address} | ({"token": self.token_label} if self.token_label else {})
 
-    def may(self, what: May) -> bool:
+    def may(self, what: Permission) -> bool:
         return bool(self.roles & set(what.value[1:]))
 
-    def check(self, site: Site, what: May) -> "User":
+    def check(self, site: AppState, what: Permission) -> "User":
         if not self.may(what):
             site.note_once(Action.DENY, ok=False, why=f"may not {what.value[0]}", **self.who)
             raise HTTPException(403, f"to {what.value[0]}, you need the role {' or '.join(what.value[1:])}")
@@ -64,7 +68,7 @@ def address_of(request: Request) -> str:
     return request.client.host if request.client else ""
 
 
-def _signed_in(request: Request, site: Here) -> User:
+def _signed_in(request: Request, site: AppStateDep) -> User:
     with site.database.read() as session:
         token = accounts.token_of(session, request.session.get("secret", ""), Kind.SESSION)
         if not token or not token.account:
@@ -75,7 +79,7 @@ def _signed_in(request: Request, site: Here) -> User:
 
 def _bearer(
     request: Request,
-    site: Here,
+    site: AppStateDep,
     given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
 ) -> User:
     with site.database.read() as session:
@@ -92,18 +96,18 @@ Anyone = Annotated[User, Depends(_signed_in)]
 AnyToken = Annotated[User, Depends(_bearer)]
 
 
-def page_for(what: May) -> Any:
-    def allowed(site: Here, user: Anyone) -> User:
+def page_for(what: Permission) -> Any:
+    def allowed(site: AppStateDep, user: Anyone) -> User:
         return user.check(site, what)
 
     return Depends(allowed)
 
 
-Administrator = Annotated[User, page_for(May.ADMINISTER)]
+Administrator = Annotated[User, page_for(Permission.ADMINISTER)]
 
 
-def api_for(what: May) -> Any:
-    def allowed(site: Here, user: AnyToken) -> User:
+def api_for(what: Permission) -> Any:
+    def allowed(site: AppStateDep, user: AnyToken) -> User:
         return user.check(site, what)
 
     return Depends(allowed)

@@ -5,23 +5,23 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Query, Request, Response
 from fastapi.responses import FileResponse
 
-from dicom_node.query import FoundStudy
-from plugin import destinations
-from plugin.audit import Verdict
-from plugin.audit.checkpoints import Checkpoint
-from plugin.choices import Only, ReportName
-from plugin.console import auditing, pacs, studies
-from plugin.console.access import AnyToken, May, User, api_for
-from plugin.console.auditing import AskedFile, AskedPage
-from plugin.console.responses import MAX_ID, Id, Text
-from plugin.console.site import Here
-from plugin.worklist import Entry
+from pulmonode.dicom_node.net.qr_scu import FoundStudy
+from pulmonode.plugin.audit import Verdict
+from pulmonode.plugin.audit.checkpoints import Checkpoint
+from pulmonode.plugin.config.choices import ReportName, WorklistFilter
+from pulmonode.plugin.console import auditing, pacs, studies
+from pulmonode.plugin.console.access import AnyToken, Permission, User, api_for
+from pulmonode.plugin.console.auditing import AskedFile, AskedPage
+from pulmonode.plugin.console.responses import MAX_ID, Id, Text
+from pulmonode.plugin.console.state import AppStateDep
+from pulmonode.plugin.workflow.outbound import destinations
+from pulmonode.plugin.workflow.worklist import WorklistEntry
 
 router = APIRouter(prefix="/api/v1")
-Viewer = Annotated[User, api_for(May.SEE_STUDIES)]
-Fetcher = Annotated[User, api_for(May.FETCH)]
-Administrator = Annotated[User, api_for(May.ADMINISTER)]
-Auditor = Annotated[User, api_for(May.AUDIT)]
+Viewer = Annotated[User, api_for(Permission.SEE_STUDIES)]
+Fetcher = Annotated[User, api_for(Permission.FETCH)]
+Administrator = Annotated[User, api_for(Permission.ADMINISTER)]
+Auditor = Annotated[User, api_for(Permission.AUDIT)]
 Name = Annotated[Text, Body(embed=True)]
 
 
@@ -32,31 +32,31 @@ def describe_the_api(request: Request, user: AnyToken) -> dict[str, Any]:
 
 @router.get("/studies")
 def list_studies(
-    site: Here,
+    site: AppStateDep,
     user: Viewer,
     q: Annotated[Text, Query(description="Words of the name, patient ID or accession number; or a study UID.")] = "",
-    only: Only | None = None,
+    only: WorklistFilter | None = None,
     before: Annotated[int | None, Query(ge=1, le=MAX_ID, description="The last id of the page before.")] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
-) -> list[Entry]:
+) -> list[WorklistEntry]:
     """Newest first."""
     return studies.listing(site, user, q, only, before, limit)
 
 
 @router.get("/studies/{study_id}")
-def get_a_study(site: Here, user: Viewer, study_id: Id) -> studies.Detail:
+def get_a_study(site: AppStateDep, user: Viewer, study_id: Id) -> studies.Detail:
     return studies.detail(site, user, study_id)
 
 
 @router.get("/studies/{study_id}/objects/{sop_uid}", response_class=FileResponse)
-def download_a_result(site: Here, user: Viewer, study_id: Id, sop_uid: Text) -> Response:
+def download_a_result(site: AppStateDep, user: Viewer, study_id: Id, sop_uid: Text) -> Response:
     return studies.result_file(site, user, study_id, sop_uid)
 
 
 @router.post("/studies/{study_id}/review")
 def review_a_study(
-    site: Here,
-    user: Annotated[User, api_for(May.REVIEW)],
+    site: AppStateDep,
+    user: Annotated[User, api_for(Permission.REVIEW)],
     study_id: Id,
     revision: Annotated[int, Body(description="The study's latest revision, as you saw it.")],
     accepted: Annotated[list[int], Body(default_factory=list)],
@@ -67,60 +67,64 @@ def review_a_study(
 
 
 @router.post("/studies/{study_id}/retry", status_code=204)
-def retry_a_study(site: Here, user: Administrator, study_id: Id, resend: bool = False) -> None:
+def retry_a_study(site: AppStateDep, user: Administrator, study_id: Id, resend: bool = False) -> None:
     studies.retry(site, user, study_id, resend)
 
 
 @router.post("/studies/{study_id}/release", status_code=204)
-def release_a_held_result(site: Here, user: Viewer, study_id: Id) -> None:
+def release_a_held_result(site: AppStateDep, user: Viewer, study_id: Id) -> None:
     studies.release(site, user, study_id)
 
 
 @router.get("/pacs/studies")
-def search_the_pacs(site: Here, user: Fetcher, asked: Annotated[pacs.Search, Query()]) -> list[FoundStudy]:
+def search_the_pacs(site: AppStateDep, user: Fetcher, asked: Annotated[pacs.Search, Query()]) -> list[FoundStudy]:
     return pacs.search(site, user, asked)
 
 
 @router.post("/pacs/retrievals", status_code=202)
-def retrieve_and_analyse(site: Here, user: Fetcher, study_uid: Name, hold: Annotated[bool, Body()] = False) -> None:
+def retrieve_and_analyse(
+    site: AppStateDep, user: Fetcher, study_uid: Name, hold: Annotated[bool, Body()] = False
+) -> None:
     pacs.retrieve(site, user, study_uid, hold)
 
 
 @router.get("/destinations")
-def list_destinations(site: Here, user: Administrator) -> list[destinations.Standing]:
+def list_destinations(site: AppStateDep, user: Administrator) -> list[destinations.DestinationStatus]:
     with site.database.read() as session:
         return destinations.standings(session, site.settings)
 
 
 @router.post("/destinations/echo")
-def echo_a_destination(site: Here, user: Administrator, name: Name) -> dict[str, str | None]:
+def echo_a_destination(site: AppStateDep, user: Administrator, name: Name) -> dict[str, str | None]:
     return {"problem": destinations.echo(site.database, site.settings, name, user.who)}
 
 
 @router.post("/destinations/retry")
-def retry_a_destination(site: Here, user: Administrator, name: Name) -> dict[str, int]:
+def retry_a_destination(site: AppStateDep, user: Administrator, name: Name) -> dict[str, int]:
     return {"objects": destinations.retry(site.database, site.settings, name, user.who)}
 
 
 @router.get("/audit/events")
-def list_audit_events(site: Here, user: Auditor, asked: Annotated[AskedPage, Query()]) -> list[dict[str, Any]]:
+def list_audit_events(site: AppStateDep, user: Auditor, asked: Annotated[AskedPage, Query()]) -> list[dict[str, Any]]:
     """Newest first. `detail` is JSON text, exactly as it was hashed."""
     return [event._asdict() for event in auditing.events(site, user, asked)]
 
 
 @router.post("/audit/verify")
 def verify_the_audit_log(
-    site: Here, user: Auditor, given: Annotated[list[Checkpoint], Body(default_factory=list)]
+    site: AppStateDep, user: Auditor, given: Annotated[list[Checkpoint], Body(default_factory=list)]
 ) -> Verdict:
     """The body may list checkpoints that were kept elsewhere."""
     return auditing.verified(site, user, given)[0]
 
 
 @router.post("/audit/checkpoint")
-def sign_a_checkpoint(site: Here, user: Auditor) -> Checkpoint:
+def sign_a_checkpoint(site: AppStateDep, user: Auditor) -> Checkpoint:
     return auditing.signed(site, user)
 
 
 @router.get("/reports/{name}")
-def export_a_report(site: Here, user: AnyToken, name: ReportName, asked: Annotated[AskedFile, Query()]) -> Response:
+def export_a_report(
+    site: AppStateDep, user: AnyToken, name: ReportName, asked: Annotated[AskedFile, Query()]
+) -> Response:
     return auditing.exported(site, user, name, asked)

@@ -10,17 +10,18 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.middleware.sessions import SessionMiddleware
 
-from dicom_node import DISCLAIMER, PRODUCT
-from dicom_node.link import PeerError
-from plugin import __version__
-from plugin.console import api, audit_pages, monitoring, peer_pages, sign_in, study_pages, user_pages
-from plugin.console.access import SignInError, check_csrf
-from plugin.console.responses import page
-from plugin.console.site import Site
-from plugin.errors import NotFoundError, UserError
-from plugin.logs import describe
-from plugin.settings import Settings
-from plugin.templating import STATIC
+from pulmonode import __version__
+from pulmonode.dicom_node import DISCLAIMER, PRODUCT
+from pulmonode.dicom_node.net.association import PeerError
+from pulmonode.plugin.config.errors import NotFoundError, UserError
+from pulmonode.plugin.config.logs import describe
+from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.console import api, monitoring
+from pulmonode.plugin.console.access import SignInError, check_csrf
+from pulmonode.plugin.console.pages import audit_pages, peer_pages, sign_in, study_pages, user_pages
+from pulmonode.plugin.console.pages.templating import STATIC
+from pulmonode.plugin.console.responses import page
+from pulmonode.plugin.console.state import AppState
 
 _MAX_BODY_BYTES = 1 << 20
 _HEADERS = {
@@ -43,7 +44,7 @@ def build_app(settings: Settings) -> FastAPI:
         max_body_size=_MAX_BODY_BYTES,
         telemetry={"tracing": False, "metrics": False, "logs": False},  # Addresses and errors may hold patient data.
     )
-    app.state.site = site = Site(settings)
+    app.state.site = site = AppState(settings)
     app.state.gate, app.state.metrics = sign_in.Gate(), monitoring.Metrics(site)
     for pages in (sign_in, study_pages, peer_pages, audit_pages, user_pages):
         app.include_router(pages.router, dependencies=[Depends(check_csrf)], include_in_schema=False)

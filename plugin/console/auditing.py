@@ -6,20 +6,20 @@ from typing import Annotated, Literal
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from plugin import reports
-from plugin.audit import Action, Verdict, checkpoints, search
-from plugin.audit.checkpoints import Checkpoint
-from plugin.audit.search import Event, Filter
-from plugin.choices import Format, ReportName
-from plugin.console.access import REPORTS, User
-from plugin.console.responses import MAX_ID, Blank, Text
-from plugin.console.site import Site
-from plugin.period import Period
-from plugin.reports.formats import MEDIA_TYPES
-from plugin.tables import now
+from pulmonode.plugin import reports
+from pulmonode.plugin.audit import Action, Verdict, checkpoints, search
+from pulmonode.plugin.audit.checkpoints import Checkpoint
+from pulmonode.plugin.audit.search import Event, Filter
+from pulmonode.plugin.config.choices import Format, ReportName
+from pulmonode.plugin.console.access import REPORTS, User
+from pulmonode.plugin.console.responses import MAX_ID, Blank, Text
+from pulmonode.plugin.console.state import AppState
+from pulmonode.plugin.db.period import Period
+from pulmonode.plugin.db.tables import now
+from pulmonode.plugin.reports.formats import MEDIA_TYPES
 
 
-class Asked(BaseModel):
+class AuditQuery(BaseModel):
     """Days are in UTC, and both ends count. The other values match exactly, and apply to the trail alone."""
 
     first: Annotated[date | None, Blank] = None
@@ -37,34 +37,34 @@ class Asked(BaseModel):
         return Filter(Period(self.first, self.last), *(value or None for value in values))
 
 
-class AskedPage(Asked):
+class AskedPage(AuditQuery):
     before: int | None = Field(None, ge=1, le=MAX_ID, description="The last event of the page before.")
     limit: int = Field(100, ge=1, le=1000)
 
 
-class AskedFile(Asked):
+class AskedFile(AuditQuery):
     format: Format = Format.JSON
 
 
-def events(site: Site, user: User, asked: AskedPage, extra: int = 0) -> list[Event]:
+def events(site: AppState, user: User, asked: AskedPage, extra: int = 0) -> list[Event]:
     with site.database.read() as session:
         found = search.page(session, asked.filter, asked.limit + extra, asked.before)
     reports.note(site.database, Action.REPORT, ReportName.TRAIL, asked.filter, user.who)
     return found
 
 
-def verified(site: Site, user: User, given: list[Checkpoint]) -> tuple[Verdict, list[Checkpoint]]:
+def verified(site: AppState, user: User, given: list[Checkpoint]) -> tuple[Verdict, list[Checkpoint]]:
     verdict, used = checkpoints.check(site.database, site.settings, given)
     site.note(Action.REPORT, ok=not verdict.fault, report="verification", why=verdict.fault, **user.who)
     return verdict, used
 
 
-def signed(site: Site, user: User) -> Checkpoint:
+def signed(site: AppState, user: User) -> Checkpoint:
     site.note(Action.EXPORT, report="checkpoint", **user.who)
     return checkpoints.make(site.database, site.settings)
 
 
-def exported(site: Site, user: User, name: ReportName, asked: AskedFile) -> StreamingResponse:
+def exported(site: AppState, user: User, name: ReportName, asked: AskedFile) -> StreamingResponse:
     user.check(site, REPORTS[name])
     chunks = reports.export(site.database, name, asked.filter, asked.format, user.who)
     disposition = f'attachment; filename="pulmonode-{name}-{now():%Y%m%d-%H%M%S}.{asked.format}"'

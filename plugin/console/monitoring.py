@@ -16,13 +16,13 @@ from sqlalchemy import func, select
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session
 
-from plugin.audit.chain import last_link
-from plugin.console.access import AnyToken
-from plugin.console.site import Here, Site
-from plugin.destinations import standings
-from plugin.service import forwarding
-from plugin.service.lock import is_held
-from plugin.tables import AuditEvent, Job, JobState, Revision, now
+from pulmonode.plugin.audit import syslog
+from pulmonode.plugin.audit.chain import last_link
+from pulmonode.plugin.console.access import AnyToken
+from pulmonode.plugin.console.state import AppState, AppStateDep
+from pulmonode.plugin.db.tables import AuditEvent, Job, JobState, Revision, now
+from pulmonode.plugin.service.lock import is_held
+from pulmonode.plugin.workflow.outbound.destinations import standings
 
 _QUANTILES = (0.5, 0.9, 0.99)
 
@@ -30,7 +30,7 @@ router = APIRouter()
 
 
 @router.get("/healthz")
-def check_health(site: Here) -> Response:
+def check_health(site: AppStateDep) -> Response:
     """Needs no token. 503 while the database or the service's own worker is down."""
     try:
         with site.database.read() as session:
@@ -50,7 +50,7 @@ def read_the_metrics(request: Request, user: AnyToken) -> Response:
 class Metrics(Collector):
     """Read from the database at each scrape, so they cover the workers on other machines too."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: AppState) -> None:
         self._site, self._lock = site, Lock()
         self._events: Counter[tuple[str, str]] = Counter()
         self._counted_to = 0
@@ -77,7 +77,7 @@ class Metrics(Collector):
             )
             held = session.scalar(select(func.count()).where(Revision.latest.is_(True), Revision.held)) or 0
             yield GaugeMetricFamily("pulmonode_results_held", "Results that wait for a release or a review.", held)
-            behind = forwarding.backlog(session, settings)
+            behind = syslog.backlog(session, settings)
             yield GaugeMetricFamily("pulmonode_audit_backlog", "Events that the audit repository lacks.", behind)
         free = shutil.disk_usage(settings.data_dir).free
         yield GaugeMetricFamily("pulmonode_disk_free_bytes", "Free space for the data folder.", free)

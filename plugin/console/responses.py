@@ -7,8 +7,8 @@ from fastapi import Path, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic import AfterValidator, BeforeValidator, StringConstraints
 
-from plugin.console.access import May, csrf_guard
-from plugin.templating import templates
+from pulmonode.plugin.console.access import Permission, csrf_guard
+from pulmonode.plugin.console.pages.templating import templates
 
 MAX_ID = 2**31 - 1
 Id = Annotated[int, Path(ge=1, le=MAX_ID)]
@@ -26,7 +26,7 @@ def page(request: Request, template: str, status: int = 200, *, fragment: bool =
 
     shared = {
         "user": getattr(request.state, "user", None),
-        "May": May,
+        "May": Permission,
         "csrf": csrf_guard(request).csrf_token(id=False),
         "path": request.url.path,
         "query": request.query_params,

@@ -9,17 +9,17 @@ from fastapi.responses import FileResponse
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dicom_node.change import Comparison
-from dicom_node.identity import parse_date
-from plugin.audit import Action
-from plugin.choices import Only, object_name
-from plugin.console.access import User
-from plugin.console.site import Site
-from plugin.errors import NotFoundError, UserError
-from plugin.service import priors, routing
-from plugin.service.review import review
-from plugin.tables import ResultObject, Revision, Study
-from plugin.worklist import Entry, entries, entry_of, find_study
+from pulmonode.dicom_node.identity import parse_date
+from pulmonode.plugin.audit import Action
+from pulmonode.plugin.config.choices import WorklistFilter, object_name
+from pulmonode.plugin.config.errors import NotFoundError, UserError
+from pulmonode.plugin.console.access import User
+from pulmonode.plugin.console.state import AppState
+from pulmonode.plugin.db.tables import ResultObject, Revision, Study
+from pulmonode.plugin.workflow.results import holds, priors
+from pulmonode.plugin.workflow.results.review import review
+from pulmonode.plugin.workflow.worklist import WorklistEntry, entries, entry_of, find_study
+from pulmonode.schema.change import Comparison
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Detail:
     `guidance` follows the review. `volumes_mm3` has each nodule's volume by day, under its tracking UID.
     """
 
-    study: Entry
+    study: WorklistEntry
     has_images: bool
     findings: dict[str, Any] | None
     analysis_id: int | None
@@ -73,7 +73,7 @@ class Detail:
     volumes_mm3: dict[str, dict[str, float]]
 
 
-def detail(site: Site, user: User, study_id: int) -> Detail:
+def detail(site: AppState, user: User, study_id: int) -> Detail:
     site.note_once(Action.VIEW, study_id, **user.who)
     with site.database.read() as session:
         study, findings, prior = find_study(session, study_id), None, None
@@ -109,24 +109,26 @@ def detail(site: Site, user: User, study_id: int) -> Detail:
         )
 
 
-def sign(site: Site, user: User, study_id: int, seen: int, accepted: Collection[int], rejected: Collection[int]) -> int:
+def sign(
+    site: AppState, user: User, study_id: int, seen: int, accepted: Collection[int], rejected: Collection[int]
+) -> int:
     return review(
         site.database, site.settings, lambda at: site.scan(at).opened, study_id, seen, accepted, rejected, user.who
     )
 
 
-def retry(site: Site, user: User, study_id: int, resend: bool) -> None:
+def retry(site: AppState, user: User, study_id: int, resend: bool) -> None:
     with site.database.write() as session:
-        routing.retry(session, find_study(session, study_id), resend, **user.who)
+        holds.retry(session, find_study(session, study_id), resend, **user.who)
 
 
-def release(site: Site, user: User, study_id: int) -> None:
+def release(site: AppState, user: User, study_id: int) -> None:
     with site.database.write() as session:
-        if not routing.release(session, find_study(session, study_id), **user.who):
+        if not holds.release(session, find_study(session, study_id), **user.who):
             raise UserError("the result is not held, or waits for a review")
 
 
-def result_file(site: Site, user: User, study_id: int, sop_uid: str) -> FileResponse:
+def result_file(site: AppState, user: User, study_id: int, sop_uid: str) -> FileResponse:
     with site.database.read() as session:
         own = select(ResultObject).join(Revision).where(Revision.study_id == study_id, ResultObject.sop_uid == sop_uid)
         if not (item := session.scalar(own)):
@@ -171,7 +173,9 @@ def _revision_line(revision: Revision) -> RevisionLine:
     )
 
 
-def listing(site: Site, user: User, search: str, only: Only | None, before: int | None, limit: int) -> list[Entry]:
+def listing(
+    site: AppState, user: User, search: str, only: WorklistFilter | None, before: int | None, limit: int
+) -> list[WorklistEntry]:
     site.note_once(Action.SEARCH, search=search, only=only, before=before, **user.who)
     with site.database.read() as session:
         return entries(session, search=search, only=only, before=before, limit=limit)

@@ -9,11 +9,11 @@ from pydicom import Dataset
 from pynetdicom import AE, evt
 from pynetdicom.events import Event
 
-from dicom_node.link import SUCCESS
-from dicom_node.sender import SENT_CLASSES
-from dicom_node.spool import name_for
-from dicom_node.tuning import tune_socket
-from plugin.errors import UserError
+from pulmonode.dicom_node.net.association import SUCCESS
+from pulmonode.dicom_node.net.pynetdicom_patches import tune_socket
+from pulmonode.dicom_node.net.storage_scu import SENT_CLASSES
+from pulmonode.dicom_node.series.spool import name_for
+from pulmonode.plugin.config.errors import UserError
 
 LOOPBACK = "127.0.0.1"
 

@@ -8,8 +8,8 @@ from numpy.random import Generator
 from pydicom import Dataset, FileMetaDataset, uid
 from scipy import ndimage
 
-from dicom_node.report import decimals
-from models.volume import Floats, Volume
+from pulmonode.dicom_node.objects.context import decimals
+from pulmonode.models.imaging.volume import Floats, Volume
 
 _FIELD_MM = np.array([280.0, 340.0, 340.0])
 _AIR, _LUNG, _FAT, _SOFT, _BONE = -1000, -860, -100, 40, 600

@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from pydicom import dcmread
 
-from dicom_node import DISCLAIMER
-from dicom_node.files import Series
-from dicom_node.pixels import decode
-from dicom_node.stack import Stack, build_stack
+from pulmonode.dicom_node import DISCLAIMER
+from pulmonode.dicom_node.series.files import Series
+from pulmonode.dicom_node.series.pixels import decode
+from pulmonode.dicom_node.series.stack import Stack, build_stack
 
 _SHOWN = 3
 

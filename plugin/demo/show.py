@@ -12,15 +12,16 @@ from typing import Any
 from pydicom import dcmread
 from sqlalchemy import select
 
-from dicom_node.files import Series, find_series, walk
-from plugin import accounts, tables
-from plugin.choices import Role, object_name
-from plugin.database import Database
-from plugin.demo import phantom
-from plugin.demo.peers import StandInPacs, free_port, push
-from plugin.errors import UserError
-from plugin.settings import Settings
-from plugin.tables import Job
+from pulmonode.dicom_node.series.files import Series, find_series, walk
+from pulmonode.plugin.auth import accounts
+from pulmonode.plugin.config.choices import Role, object_name
+from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db import tables
+from pulmonode.plugin.db.engine import Database
+from pulmonode.plugin.db.tables import Job
+from pulmonode.plugin.demo import phantom
+from pulmonode.plugin.demo.peers import StandInPacs, free_port, push
 
 _POLL_S = 0.1
 
@@ -71,7 +72,9 @@ def demonstrate(ct: Path, folder: Path, say: Callable[[str], None]) -> Iterator[
         wait_until(lambda: _idle(database))
         say(f"Done {time.monotonic() - pushed:.1f} s after the last image\n")
         with database.write() as session:
-            outcomes = [_outcome(series[row.uid], row, pacs.folder) for row in session.scalars(select(tables.Series))]
+            outcomes = [
+                _outcome(series[row.uid], row, pacs.folder) for row in session.scalars(select(tables.SeriesRow))
+            ]
             secret = accounts.invite(session, accounts.create(session, "demo", list(Role)))
         url = settings.console_url
         yield Demo(outcomes, command, url, accounts.link(url, secret), lambda: wait_until(lambda: False))
@@ -80,7 +83,7 @@ def demonstrate(ct: Path, folder: Path, say: Callable[[str], None]) -> Iterator[
 @contextmanager
 def _service(options: list[str], log: Path) -> Iterator[Callable[[Callable[[], bool]], None]]:
     """A running service, and a way to wait for something that fails if the service ends first."""
-    command = [sys.executable, "-P", "-m", "plugin", *options]
+    command = [sys.executable, "-P", "-m", "pulmonode", *options]
     with log.open("w") as stderr, subprocess.Popen(command, stderr=stderr) as process:
 
         def wait_until(reached: Callable[[], bool]) -> None:
@@ -97,12 +100,12 @@ def _service(options: list[str], log: Path) -> Iterator[Callable[[Callable[[], b
 
 
 def _idle(database: Database) -> bool:
-    pending = (tables.Series.receiving, Job.due_at.is_not(None), tables.Revision.to_route, tables.DELIVERY_PENDING)
+    pending = (tables.SeriesRow.receiving, Job.due_at.is_not(None), tables.Revision.to_route, tables.DELIVERY_PENDING)
     with database.read() as session:
         return not any(session.scalar(select(1).where(condition).limit(1)) for condition in pending)
 
 
-def _outcome(series: Series, row: tables.Series, pacs: Path) -> Outcome:
+def _outcome(series: Series, row: tables.SeriesRow, pacs: Path) -> Outcome:
     last = row.study.revisions[-1] if row.study.revisions else None
     if not last or last.series is not row:
         return Outcome(

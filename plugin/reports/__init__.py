@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from typing import Any
 
-from plugin import audit
-from plugin.audit.search import Filter
-from plugin.choices import Format, ReportName
-from plugin.database import Database
-from plugin.errors import UserError
-from plugin.reports.formats import render
-from plugin.reports.model_watch import model_watch
-from plugin.reports.operations import operations
-from plugin.reports.shapes import Report
-from plugin.reports.trail import trail
+from pulmonode.plugin import audit
+from pulmonode.plugin.audit.search import Filter
+from pulmonode.plugin.config.choices import Format, ReportName
+from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.db.engine import Database
+from pulmonode.plugin.reports.formats import render
+from pulmonode.plugin.reports.model_watch import model_watch
+from pulmonode.plugin.reports.operations import operations
+from pulmonode.plugin.reports.shapes import TabularReport
+from pulmonode.plugin.reports.trail import trail
 
 
-def build(database: Database, name: ReportName, wanted: Filter) -> Report:
+def build(database: Database, name: ReportName, wanted: Filter) -> TabularReport:
     if name is ReportName.TRAIL:
         return trail(database, wanted)
     if wanted.terms:

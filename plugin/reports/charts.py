@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from itertools import groupby
 
-from plugin.reports.shapes import Chart
+from pulmonode.plugin.reports.shapes import Chart
 
 WIDTH, HEIGHT = 520, 200
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 506, 10, 176

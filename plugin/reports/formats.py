@@ -7,16 +7,16 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from dicom_node import DISCLAIMER
-from plugin.choices import Format
-from plugin.reports.shapes import Report
+from pulmonode.dicom_node import DISCLAIMER
+from pulmonode.plugin.config.choices import Format
+from pulmonode.plugin.reports.shapes import TabularReport
 
 MEDIA_TYPES = {Format.CSV: "text/csv", Format.JSON: "application/json", Format.HTML: "text/html"}
 _FORMULA_STARTS = frozenset("=+-@\t\r\n\uff1d\uff0b\uff0d\uff20")
 _PIECES_AT_ONCE = 500
 
 
-def render(report: Report, form: Format) -> Iterator[bytes]:
+def render(report: TabularReport, form: Format) -> Iterator[bytes]:
     pieces = iter({Format.CSV: _csv, Format.JSON: _json, Format.HTML: _html}[form](report))
     while batch := list(islice(pieces, _PIECES_AT_ONCE)):
         yield "".join(batch).encode()
@@ -31,7 +31,7 @@ class _Echo:
         return line
 
 
-def _csv(report: Report) -> Iterator[str]:
+def _csv(report: TabularReport) -> Iterator[str]:
     """Several tables follow one another, each under its title."""
     line = csv.writer(_Echo()).writerow
     yield "\ufeff"  # Without it, Excel does not read the file as UTF-8.
@@ -50,7 +50,7 @@ def _inert(cell: Any) -> Any:
     return utc(cell) if isinstance(cell, datetime) else cell
 
 
-def _json(report: Report) -> Iterator[str]:
+def _json(report: TabularReport) -> Iterator[str]:
     encode = json.JSONEncoder(default=utc).encode
     head = {"title": report.title, "scope": report.scope, "made_at": report.made_at, "notice": DISCLAIMER}
     yield encode(head | {"figures": report.figures}).removesuffix("}")
@@ -62,8 +62,8 @@ def _json(report: Report) -> Iterator[str]:
     yield "}\n"
 
 
-def _html(report: Report) -> Iterable[str]:
-    from plugin.templating import STATIC, templates
+def _html(report: TabularReport) -> Iterable[str]:
+    from pulmonode.plugin.console.pages.templating import STATIC, templates
 
     style = "".join((STATIC / name).read_text() for name in ("base.css", "report.css"))
     return templates.get_template("printable.html").generate(report=report, style=style)

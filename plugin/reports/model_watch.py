@@ -9,10 +9,10 @@ import numpy as np
 from sqlalchemy import case, func, select
 from sqlalchemy.orm import Session
 
-from dicom_node.reasons import Status
-from plugin.period import Period
-from plugin.reports.shapes import Calendar, Chart, Report, Table, ratio
-from plugin.tables import Nodule, Revision, Series
+from pulmonode.plugin.db.period import Period
+from pulmonode.plugin.db.tables import NoduleRow, Revision, SeriesRow
+from pulmonode.plugin.reports.shapes import Calendar, Chart, Table, TabularReport, ratio
+from pulmonode.schema.reasons import Status
 
 K = TypeVar("K", bound=Hashable)
 
@@ -28,23 +28,23 @@ _SIZES_MM = (4, 6, 8, 15, 30)
 _MAX_LINES = 6
 
 
-def model_watch(session: Session, period: Period) -> Report:
+def model_watch(session: Session, period: Period) -> TabularReport:
     """Every analysis counts as a scan, and a review adds none."""
-    keys = func.date(Revision.created_at), Series.scanner, Revision.model_version
+    keys = func.date(Revision.created_at), SeriesRow.scanner, Revision.model_version
     bands = [
         func.count(case((column >= edge, 1)))
-        for column, edges in ((Nodule.score, _SCORES), (Nodule.diameter_mm, _SIZES_MM))
+        for column, edges in ((NoduleRow.score, _SCORES), (NoduleRow.diameter_mm, _SIZES_MM))
         for edge in edges
     ]
     sums = (
-        func.count(case((func.coalesce(Nodule.number, 1) == 1, 1))),
-        func.count(Nodule.id),
-        *(func.coalesce(func.sum(column), 0) for column in (Nodule.score, Nodule.diameter_mm)),
-        func.count(Nodule.accepted),
-        func.count(case((~Nodule.accepted, 1))),
+        func.count(case((func.coalesce(NoduleRow.number, 1) == 1, 1))),
+        func.count(NoduleRow.id),
+        *(func.coalesce(func.sum(column), 0) for column in (NoduleRow.score, NoduleRow.diameter_mm)),
+        func.count(NoduleRow.accepted),
+        func.count(case((~NoduleRow.accepted, 1))),
     )
     analyses = period.holds(Revision.created_at), Revision.status == Status.ANALYZED, Revision.reviewer.is_(None)
-    joined = select(*keys, *sums, *bands).select_from(Revision).join(Series).outerjoin(Nodule)
+    joined = select(*keys, *sums, *bands).select_from(Revision).join(SeriesRow).outerjoin(NoduleRow)
     rows = session.execute(joined.where(*analyses).group_by(*keys)).all()
     calendar = Calendar(row[0] for row in rows)
 
@@ -80,7 +80,7 @@ def model_watch(session: Session, period: Period) -> Report:
         Table("sizes", "Sizes", ["diameter_mm", "nodules"], list(sizes.items())),
     ]
     figures = {name: value for name, value in _figures(whole).items() if name == "scans" or name in _CHARTED}
-    return Report("Model watch", str(period), figures, charts, tables)
+    return TabularReport("Model watch", str(period), figures, charts, tables)
 
 
 def _figures(sums: Any) -> dict[str, Any]:

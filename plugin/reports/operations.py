@@ -9,21 +9,21 @@ import numpy as np
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from dicom_node.reasons import Status
-from plugin.audit import Action
-from plugin.period import Period
-from plugin.reports.shapes import Calendar, Chart, Report, Table
-from plugin.tables import DELIVERY_PENDING, AuditEvent, Delivery, ResultObject, Revision, Series, Study
+from pulmonode.plugin.audit import Action
+from pulmonode.plugin.db.period import Period
+from pulmonode.plugin.db.tables import DELIVERY_PENDING, AuditEvent, Delivery, ResultObject, Revision, SeriesRow, Study
+from pulmonode.plugin.reports.shapes import Calendar, Chart, Table, TabularReport
+from pulmonode.schema.reasons import Status
 
 _PERCENTILES = (50, 90, 95, 99, 100)
 _TROUBLES = (Action.REFUSE, Action.FAIL, Action.REJECT, Action.DELIVER, Action.COMMIT, Action.RETRIEVE, Action.WORKER)
 _PENDING = "pending"
 
 
-def operations(session: Session, period: Period) -> Report:
-    day, status = func.date(Series.received_at), func.coalesce(Series.status, _PENDING)
-    received = select(day, Series.scanner, status, func.count()).where(period.holds(Series.received_at))
-    rows = session.execute(received.group_by(day, Series.scanner, Series.status)).all()
+def operations(session: Session, period: Period) -> TabularReport:
+    day, status = func.date(SeriesRow.received_at), func.coalesce(SeriesRow.status, _PENDING)
+    received = select(day, SeriesRow.scanner, status, func.count()).where(period.holds(SeriesRow.received_at))
+    rows = session.execute(received.group_by(day, SeriesRow.scanner, SeriesRow.status)).all()
     states = [*Status, _PENDING]
     volume = Calendar(row[0] for row in rows).counts("Series", ((d, s, n) for d, _, s, n in rows), states)
     by_scanner: dict[str, Counter[str]] = defaultdict(Counter)
@@ -73,7 +73,7 @@ def operations(session: Session, period: Period) -> Report:
             list(zip(volume.labels, *volume.series.values(), strict=True)),
         ),
     ]
-    return Report("Operations", str(period), figures, [volume, waits], tables)
+    return TabularReport("Operations", str(period), figures, [volume, waits], tables)
 
 
 def _turnaround(session: Session, period: Period) -> list[list[Any]]:
@@ -89,10 +89,10 @@ def _turnaround(session: Session, period: Period) -> list[list[Any]]:
 def _troubles(session: Session, period: Period) -> list[list[Any]]:
     """From the log, so that a refusal which a resend has mended still counts."""
     failures = (
-        select(AuditEvent.action, AuditEvent.detail, AuditEvent.actor, AuditEvent.address, Series.scanner)
+        select(AuditEvent.action, AuditEvent.detail, AuditEvent.actor, AuditEvent.address, SeriesRow.scanner)
         .select_from(AuditEvent)
         .outerjoin(Study, Study.uid == AuditEvent.study_uid)
-        .outerjoin(Series, (Series.study_id == Study.id) & (Series.uid == AuditEvent.series_uid))
+        .outerjoin(SeriesRow, (SeriesRow.study_id == Study.id) & (SeriesRow.uid == AuditEvent.series_uid))
         .where(AuditEvent.outcome == "failure", period.holds(AuditEvent.time))
     )
     counts: Counter[tuple[str, str, str]] = Counter()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from typing import Any
 
-from plugin.tables import now
+from pulmonode.plugin.db.tables import now
 
 _DAILY_UP_TO = 92
 
@@ -32,7 +32,7 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Report:
+class TabularReport:
     title: str
     scope: str
     figures: dict[str, float | None]

@@ -1,1 +1,1 @@
-"""The running service: intake, jobs, worker and outbox."""
+"""Processes and threads."""

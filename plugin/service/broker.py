@@ -2,7 +2,7 @@
 
 from celery import Celery
 
-from plugin.settings import Settings
+from pulmonode.plugin.config.settings import Settings
 
 TASK = "pulmonode.run_job"
 

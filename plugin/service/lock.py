@@ -4,7 +4,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from plugin.errors import UserError
+from pulmonode.plugin.config.errors import UserError
 
 
 def take_lock(path: Path, timeout_s: float = 1) -> BaseFileLock:

@@ -10,27 +10,29 @@ from threading import Event, Thread
 
 from sqlalchemy import func, select
 
-from dicom_node.receiver import Receiver
-from plugin import __version__, audit, memory
-from plugin.audit import Action, checkpoints
-from plugin.audit.changes import note_settings
-from plugin.database import Database
-from plugin.errors import UserError, listening
-from plugin.logs import describe
-from plugin.service.catalogue import Catalogue
-from plugin.service.commitments import ask_due, note_promise
-from plugin.service.forwarding import Forwarder
-from plugin.service.front import console_process
-from plugin.service.intake import Intake
-from plugin.service.lock import take_lock
-from plugin.service.outbox import deliver_due
-from plugin.service.prefetch import Prefetcher
-from plugin.service.retention import purge_due
-from plugin.service.retrievals import Fetcher
-from plugin.service.routing import route_due
-from plugin.service.supervisor import Supervisor
-from plugin.settings import SECRETS, Settings
-from plugin.tables import Delivery
+from pulmonode import __version__
+from pulmonode.dicom_node.net.scp import Receiver
+from pulmonode.plugin import audit
+from pulmonode.plugin.audit import Action, checkpoints
+from pulmonode.plugin.audit.changes import note_settings
+from pulmonode.plugin.audit.syslog import Forwarder
+from pulmonode.plugin.config.errors import UserError, listening
+from pulmonode.plugin.config.logs import describe
+from pulmonode.plugin.config.settings import SECRETS, Settings
+from pulmonode.plugin.db.engine import Database
+from pulmonode.plugin.db.tables import Delivery
+from pulmonode.plugin.service import malloc_tuning
+from pulmonode.plugin.service.console_process import console_process
+from pulmonode.plugin.service.lock import take_lock
+from pulmonode.plugin.service.supervisor import Supervisor
+from pulmonode.plugin.workflow.inbound.intake import Intake
+from pulmonode.plugin.workflow.inbound.prefetch import Prefetcher
+from pulmonode.plugin.workflow.inbound.retrievals import Fetcher
+from pulmonode.plugin.workflow.outbound.catalogue import Catalogue
+from pulmonode.plugin.workflow.outbound.commitments import ask_due, note_promise
+from pulmonode.plugin.workflow.outbound.outbox import deliver_due
+from pulmonode.plugin.workflow.results.holds import route_due
+from pulmonode.plugin.workflow.results.retention import purge_due
 
 _TICK_S = 0.1
 _SLOW_TICK_S = 0.3
@@ -67,7 +69,7 @@ def run(settings: Settings, stop: Event) -> None:
             thread.start()
             parts.callback(thread.join, _STOP_S)
         log.info("%s is listening on %s. Research software, not a certified device.", settings.ae_title, ports)
-        memory.settle()
+        malloc_tuning.settle()
         stop.wait()
     log.info("stopped")
 
@@ -90,7 +92,7 @@ def _steps(
     yield partial(checkpoints.make, database, settings), settings.audit.checkpoint_s
     if settings.audit.repository:
         yield Forwarder(database, settings).forward_due, 1
-    for name, destination in settings.outlets.items():
+    for name, destination in settings.destinations_by_name.items():
         yield partial(deliver_due, database, settings, name), _TICK_S
         if destination.commitment:
             yield partial(ask_due, database, settings, name), _SLOW_TICK_S
@@ -132,10 +134,10 @@ def _audited(database: Database, settings: Settings) -> Iterator[None]:
 
 
 def _warn_of_undeliverable(database: Database, settings: Settings) -> None:
-    if not settings.outlets:
+    if not settings.destinations_by_name:
         log.warning("there is no destination (--send-to), so results stay in %s", settings.data_dir / "results")
     pending = select(Delivery.destination, func.count()).where(Delivery.due_at.is_not(None))
     with database.read() as session:
         for name, count in session.execute(pending.group_by(Delivery.destination)):
-            if name not in settings.outlets:
+            if name not in settings.destinations_by_name:
                 log.warning("%d objects wait for %s, which is no longer a destination", count, name)

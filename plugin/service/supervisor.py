@@ -2,14 +2,15 @@
 
 import shutil
 
-from plugin import audit
-from plugin.audit import Action
-from plugin.database import Database
-from plugin.errors import UserError
-from plugin.service import jobs, worker
-from plugin.service.broker import TASK, celery_app
-from plugin.service.child import Child
-from plugin.settings import Settings
+from pulmonode.plugin import audit
+from pulmonode.plugin.audit import Action
+from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.engine import Database
+from pulmonode.plugin.service import worker
+from pulmonode.plugin.service.broker import TASK, celery_app
+from pulmonode.plugin.service.child_process import Child
+from pulmonode.plugin.workflow.results import jobs
 
 
 class Supervisor:

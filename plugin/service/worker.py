@@ -6,14 +6,15 @@ import socket
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from models.errors import ModelError
-from plugin import audit, memory
-from plugin.audit.changes import note_model
-from plugin.database import Database
-from plugin.service.broker import TASK, celery_app
-from plugin.service.child import settings_from_parent
-from plugin.service.lock import take_lock
-from plugin.settings import Settings
+from pulmonode.models.errors import ModelError
+from pulmonode.plugin import audit
+from pulmonode.plugin.audit.changes import note_model
+from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.engine import Database
+from pulmonode.plugin.service import malloc_tuning
+from pulmonode.plugin.service.broker import TASK, celery_app
+from pulmonode.plugin.service.child_process import settings_from_parent
+from pulmonode.plugin.service.lock import take_lock
 
 READY = "ready"
 
@@ -22,15 +23,15 @@ log = logging.getLogger("plugin.worker")
 
 def work(settings: Settings, database: Database, ready: Callable[[], None] = lambda: None) -> None:
     """Load the models once, and run jobs until the process ends."""
-    from plugin.analysis import load_analyzer
-    from plugin.service.runner import Runner
+    from pulmonode.plugin.analysis.analyzer import load_analyzer
+    from pulmonode.plugin.workflow.results.runner import Runner
 
     analyzer = load_analyzer(settings)
     runner, app = Runner(database, settings, analyzer), celery_app(settings)
 
     def run_job(job_id: int) -> None:
         runner.run(job_id)
-        memory.hand_back()
+        malloc_tuning.hand_back()
 
     app.task(name=TASK)(run_job)
     version, device = analyzer.pipeline.version, str(analyzer.pipeline.device)

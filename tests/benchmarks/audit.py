@@ -5,8 +5,8 @@ import tempfile
 from datetime import timedelta
 from pathlib import Path
 
-from plugin.choices import Only, Role
-from plugin.tables import now
+from pulmonode.plugin.config.choices import Role, WorklistFilter
+from pulmonode.plugin.db.tables import now
 from tests.benchmarks.history import EVENTS_A_STUDY, fill
 from tests.benchmarks.measure import command, median_s
 from tests.site import Site
@@ -19,7 +19,12 @@ def measure(folder, events, days):
     client = site.user("benchmark", *Role)
     pages = ["/audit?patient=P7", "/reports/trail/export?patient=P7&format=html", "/audit?accession=A9"]
     pages += ["/audit", "/audit?action=view&outcome=failure", "/audit?actor=pulmonode&action=purge", f"/audit?{month}"]
-    pages += ["/worklist", "/worklist?q=patient+p7", "/worklist?q=nobody", *(f"/worklist?only={one}" for one in Only)]
+    pages += [
+        "/worklist",
+        "/worklist?q=patient+p7",
+        "/worklist?q=nobody",
+        *(f"/worklist?only={one}" for one in WorklistFilter),
+    ]
     pages += [f"/reports/{name}?{month}" for name in ("operations", "model", "trail")]
     pages += ["/destinations", "/users", "/account", "/pacs", "/metrics", "/api/v1/studies?limit=1000"]
     for path in pages:

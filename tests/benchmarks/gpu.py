@@ -7,12 +7,12 @@ from statistics import median
 import numpy as np
 import torch
 
-from models.lungs import prepare
-from models.pipeline import Pipeline
-from models.sampling import CPU
-from models.store import SHIPPED
-from models.timing import Timer
-from models.volume import Volume
+from pulmonode.models.imaging.lungs import prepare
+from pulmonode.models.imaging.sampling import CPU
+from pulmonode.models.imaging.volume import Volume
+from pulmonode.models.networks.stage import SHIPPED
+from pulmonode.models.pipeline import Pipeline
+from pulmonode.models.timing import Timer
 
 
 def find(pipeline, volume):

@@ -12,13 +12,13 @@ from statistics import median
 
 import numpy as np
 
-from models.evaluation.composite import composites
-from models.training.dataset import load
-from plugin.analysis import load_analyzer
-from plugin.demo.phantom import slices
-from plugin.folders import analyze_study
-from plugin.logs import silence_libraries
-from plugin.settings import Settings
+from pulmonode.models.data.dataset import load
+from pulmonode.models.evaluation.composite import composites
+from pulmonode.plugin.analysis.analyzer import load_analyzer
+from pulmonode.plugin.analysis.batch import analyze_study
+from pulmonode.plugin.config.logs import silence_libraries
+from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.demo.phantom import slices
 from tests.pairs import Breath, scanned
 from tests.support import centers, save, study_in
 

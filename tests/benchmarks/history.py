@@ -7,8 +7,8 @@ from datetime import timedelta
 import numpy as np
 from sqlalchemy import insert
 
-from plugin.audit import chain
-from plugin.tables import Base, now, searchable
+from pulmonode.plugin.audit import chain
+from pulmonode.plugin.db.tables import Base, now, searchable
 
 SCANNERS = ["Maker A, 64 rows (CT1)", "Maker B, 128 rows (CT2)", "Maker B, 256 rows (CT3)"]
 _STEPS = ("receive", "claim", "analyze", "issue", "deliver", "deliver", "view", "purge")

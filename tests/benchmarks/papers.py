@@ -20,19 +20,19 @@ import numpy as np
 import torch
 from torchvision.models import resnet18
 
-from models.acnn import Acnn, fuse
-from models.detector import Detector, best_first
-from models.evaluation import froc
-from models.evaluation.composite import composites
-from models.paper.alexnet import AlexNetFilter
-from models.paper.images import pretrained_weights
-from models.presets import PRESETS, Preset
-from models.slice_filter import SliceFilter, levels_of
-from models.store import SHIPPED, pick_device
-from models.training import slices
-from models.training.acnn import PUBLISHED_SIZES_MM
-from models.training.dataset import load
-from models.training.loop import Run
+from pulmonode.models.data.dataset import load
+from pulmonode.models.evaluation import froc
+from pulmonode.models.evaluation.composite import composites
+from pulmonode.models.networks.acnn import Acnn, fuse
+from pulmonode.models.networks.detector import Detector, best_first
+from pulmonode.models.networks.paper.alexnet import AlexNetFilter
+from pulmonode.models.networks.paper.images import pretrained_weights
+from pulmonode.models.networks.slice_filter import SliceFilter, levels_of
+from pulmonode.models.networks.stage import SHIPPED, pick_device
+from pulmonode.models.presets import PRESETS, Preset
+from pulmonode.models.training import slices
+from pulmonode.models.training.acnn import PUBLISHED_SIZES_MM
+from pulmonode.models.training.loop import Run
 
 DEVICE = pick_device("auto")
 FOLD = 7
@@ -117,7 +117,7 @@ def filter_experiment(data, ratio, steps, batch, pretrained=""):
 
 def detector_experiment(data, model):
     scans, pasted = validation_cases(data)
-    detector, chooser = (stage.load(Path(model), DEVICE).hastened() for stage in (Detector, SliceFilter))
+    detector, chooser = (stage.load(Path(model), DEVICE).optimize_for_inference() for stage in (Detector, SliceFilter))
     figures = {}
     for name, choose in {
         "without filter": lambda chest: [range(len(chest.fine.hu))],
@@ -142,10 +142,10 @@ def detector_experiment(data, model):
 
 def fusion_experiment(data, *models):
     scans, pasted = validation_cases(data)
-    cases, detector, figures = scans + pasted, Detector.load(SHIPPED, DEVICE).hastened(), {}
+    cases, detector, figures = scans + pasted, Detector.load(SHIPPED, DEVICE).optimize_for_inference(), {}
     marks = [best_first(detector.find(case.chest, [range(len(case.volume.hu))]))[: froc.MAX_MARKS] for case in cases]
     for model in models:
-        acnn = Acnn.load(Path(model), DEVICE).hastened()
+        acnn = Acnn.load(Path(model), DEVICE).optimize_for_inference()
         logits = [acnn.member_logits(case.chest, own, acnn.views) for case, own in zip(cases, marks, strict=True)]
         alphas = acnn.alphas.float().cpu().numpy()
         scores = {f"CNN-{at + 1}": [own[:, at] for own in logits] for at in range(len(alphas))}

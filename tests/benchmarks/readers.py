@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.path import Path as Polygon
 
-from models.measure import measure
-from models.training.dataset import load
-from models.training.tables import read_rows
+from pulmonode.models.data.dataset import load
+from pulmonode.models.data.luna_csv import read_rows
+from pulmonode.models.imaging.measure import measure
 
 _NO_CALCIUM = 6
 

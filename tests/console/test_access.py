@@ -4,9 +4,10 @@ import re
 
 import pytest
 
-from plugin import accounts
-from plugin.choices import Role
-from plugin.console import api, audit_pages, monitoring, peer_pages, sign_in, study_pages, user_pages
+from pulmonode.plugin.auth import accounts
+from pulmonode.plugin.config.choices import Role
+from pulmonode.plugin.console import api, monitoring
+from pulmonode.plugin.console.pages import audit_pages, peer_pages, sign_in, study_pages, user_pages
 from tests.site import HTML, PASSWORD, Client, Site
 from tests.support import PULMONODE, run
 
@@ -160,8 +161,8 @@ def test_the_command_line_invites_and_makes_a_token_for_metrics(site):
 def test_an_oversized_request_is_refused_and_a_crash_quotes_nothing(site, monkeypatch, caplog):
     user = site.user("ada", *Role)
     assert user.post("/sign-in", data={"name": "x" * 2**21}).status_code == 413
-    monkeypatch.setattr("plugin.console.studies.entries", lambda *_, **words: {}[words["search"]])
+    monkeypatch.setattr("pulmonode.plugin.console.studies.entries", lambda *_, **words: {}[words["search"]])
     answer = user.get("/worklist?q=Lovelace", headers=HTML)
     assert (answer.status_code, answer.headers["cache-control"]) == (500, "no-store")
     assert "KeyError" in caplog.text
-    assert "Lovelace" not in "".join(one.message for one in caplog.records if one.name.startswith("plugin"))
+    assert "Lovelace" not in "".join(one.message for one in caplog.records if one.name.startswith("pulmonode"))

@@ -11,8 +11,8 @@ import trustme
 from playwright.sync_api import expect, sync_playwright
 from pydicom import dcmread
 
-from plugin.demo import phantom
-from plugin.demo.peers import free_port
+from pulmonode.plugin.demo import phantom
+from pulmonode.plugin.demo.peers import free_port
 from tests.interop.orthanc import Orthanc
 from tests.service import Service
 from tests.site import PASSWORD

@@ -11,14 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from plugin import audit
-from plugin.audit import search
-from plugin.audit.message import as_xml
-from plugin.choices import Format, Role
-from plugin.demo.peers import free_port
-from plugin.reports.formats import render
-from plugin.reports.shapes import Chart, Report, Table
-from plugin.tables import now
+from pulmonode.plugin import audit
+from pulmonode.plugin.audit import search
+from pulmonode.plugin.audit.message import as_xml
+from pulmonode.plugin.config.choices import Format, Role
+from pulmonode.plugin.db.tables import now
+from pulmonode.plugin.demo.peers import free_port
+from pulmonode.plugin.reports.formats import render
+from pulmonode.plugin.reports.shapes import Chart, Table, TabularReport
 from tests.site import Site
 from tests.support import PULMONODE, run
 
@@ -98,7 +98,7 @@ def test_markup_stays_text_in_xml(site):
 def test_any_text_gives_well_formed_xml_and_an_inert_cell(text, action):
     event = search.Event(1, datetime(2020, 1, 1), action, "failure", *[text] * 8, json.dumps({"why": text}), "0")
     assert ElementTree.fromstring(as_xml(event, "A")).tag == "AuditMessage"
-    report = Report("", "", {}, [], [Table("t", "", ["a", "b"], [[text, -1]])])
+    report = TabularReport("", "", {}, [], [Table("t", "", ["a", "b"], [[text, -1]])])
     _, (cell, number) = csv.reader(StringIO(b"".join(render(report, Format.CSV)).decode("utf-8-sig"), newline=""))
     assert cell in (text, f"'{text}") and not cell.lstrip().startswith(("=", "+", "-", "@"))
     assert number == "-1"
@@ -106,7 +106,7 @@ def test_any_text_gives_well_formed_xml_and_an_inert_cell(text, action):
 
 @given(st.lists(st.none() | st.floats(0, 1e7).map(lambda value: round(value, 2)), max_size=9), st.booleans())
 def test_any_chart_can_be_drawn(values, lines):
-    report = Report("", "", {}, [Chart("", list(map(str, values)), {"a": values}, lines)], [])
+    report = TabularReport("", "", {}, [Chart("", list(map(str, values)), {"a": values}, lines)], [])
     page = b"".join(render(report, Format.HTML)).decode()
     assert page.count("<circle" if lines else "<rect") == sum(
         value is not None if lines else bool(value) for value in values

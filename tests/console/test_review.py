@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from models.volume import Volume, regrid
-from plugin.choices import Role
-from plugin.demo import phantom
-from plugin.service.retention import purge_due
+from pulmonode.models.imaging.volume import Volume, regrid
+from pulmonode.plugin.config.choices import Role
+from pulmonode.plugin.demo import phantom
+from pulmonode.plugin.workflow.results.retention import purge_due
 from tests.site import Site
 from tests.support import PULMONODE, comments, dciodvfy_errors, next_result, run
 

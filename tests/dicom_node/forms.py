@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from pydicom import Dataset, uid
 
-from dicom_node.report import decimals
+from pulmonode.dicom_node.objects.context import decimals
 
 
 def store(image, pixels):

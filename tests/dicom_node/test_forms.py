@@ -8,10 +8,10 @@ import pytest
 from pydicom import dcmread, uid
 from pydicom.encaps import encapsulate, get_frame
 
-from dicom_node.pixels import decode, is_lossy
-from dicom_node.stack import build_stack, find_fault
-from models.volume import Volume, upright
-from plugin.folders import analyze_study
+from pulmonode.dicom_node.series.pixels import decode, is_lossy
+from pulmonode.dicom_node.series.stack import build_stack, find_fault
+from pulmonode.models.imaging.volume import Volume, upright
+from pulmonode.plugin.analysis.batch import analyze_study
 from tests.dicom_node import forms
 from tests.support import NODULES_0003, centers, dciodvfy_errors, nearest_mm, program, run, save, study_in
 

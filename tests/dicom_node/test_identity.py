@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import Dataset, dcmread
 
-from dicom_node.identity import is_child
-from dicom_node.reasons import Reason, Refusal
-from dicom_node.report import Report
-from dicom_node.sr import build_sr
+from pulmonode.dicom_node.identity import is_child
+from pulmonode.dicom_node.objects.context import ResultContext
+from pulmonode.dicom_node.objects.sr import build_sr
+from pulmonode.schema.reasons import NotAnalyzed, Reason
 from tests.support import dciodvfy_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -23,7 +23,7 @@ def header(**fields):
 
 def written(source):
     buffer = BytesIO()
-    report = Report(source, "0", "0", (3, 90), 0.5, refusal=Refusal(Reason.MISSING_SLICES, "a gap"))
+    report = ResultContext(source, "0", "0", (3, 90), 0.5, refusal=NotAnalyzed(Reason.MISSING_SLICES, "a gap"))
     build_sr(report, None).save_as(buffer, enforce_file_format=True)
     return buffer.getvalue()
 

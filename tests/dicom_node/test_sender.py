@@ -2,11 +2,11 @@ from contextlib import closing
 
 from pydicom import uid
 
-from dicom_node.link import Link
-from dicom_node.peers import Peer
-from dicom_node.sender import send
-from plugin.demo.peers import StandInPacs
-from plugin.folders import analyze_study
+from pulmonode.dicom_node.net.association import RemoteAE
+from pulmonode.dicom_node.net.peers import Peer
+from pulmonode.dicom_node.net.storage_scu import send
+from pulmonode.plugin.analysis.batch import analyze_study
+from pulmonode.plugin.demo.peers import StandInPacs
 from tests.support import save, study_in
 
 
@@ -14,7 +14,7 @@ def test_a_pacs_without_seg_still_gets_the_report(analyzer, chest_images, tmp_pa
     analyze_study(analyzer, study_in(save(chest_images, tmp_path / "ct")), tmp_path / "out", 0)
     files = sorted(tmp_path.glob("out/*/*.dcm"))
     with closing(StandInPacs(tmp_path / "pacs", classes=[uid.Comprehensive3DSRStorage])) as pacs:
-        errors = list(send(files, Link("PULMONODE", Peer.parse(pacs.destination))))
+        errors = list(send(files, RemoteAE("PULMONODE", Peer.parse(pacs.destination))))
     assert errors == [
         *["Secondary Capture Image Storage is not accepted"] * 4,
         "Segmentation Storage is not accepted",

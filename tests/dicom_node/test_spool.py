@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dicom_node.spool import name_for, write_durably
+from pulmonode.dicom_node.series.spool import name_for, write_durably
 
 
 @given(st.text() | st.text("./01\\\n"))

@@ -13,8 +13,8 @@ from contextlib import ExitStack, closing, suppress
 
 from pydicom import dcmread
 
-from plugin.demo.peers import StandInPacs, free_port, push
-from plugin.errors import UserError
+from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.demo.peers import StandInPacs, free_port, push
 from tests.interop.servers import Postgres, Redis
 from tests.service import Service
 from tests.support import PULMONODE, wait_for

@@ -5,7 +5,7 @@ import subprocess
 from contextlib import suppress
 from urllib.request import ProxyHandler, build_opener
 
-from plugin.demo.peers import free_port
+from pulmonode.plugin.demo.peers import free_port
 from tests.support import program, wait_for
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psycopg
 
-from plugin.demo.peers import free_port
+from pulmonode.plugin.demo.peers import free_port
 from tests.support import missing, program, run, wait_for
 
 

@@ -6,7 +6,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from plugin.tables import Base
+from pulmonode.plugin.db.tables import Base
 from tests.interop.faults import fault_run
 from tests.interop.servers import Postgres, RabbitMq
 from tests.service import Service

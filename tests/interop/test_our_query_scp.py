@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from pydicom import dcmread
 
-from plugin.demo.peers import StandInPacs
+from pulmonode.plugin.demo.peers import StandInPacs
 from tests.service import Service
 from tests.support import next_result, program, run, wait_for
 

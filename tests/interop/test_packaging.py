@@ -20,7 +20,7 @@ def test_the_wheel_analyzes_and_serves_in_a_new_venv(tmp_path, chest_images, pac
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wheel)
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    assert str(packages) in run(python, "-c", "import models; print(models.__file__)", cwd=tmp_path).stdout
+    assert str(packages) in run(python, "-c", "import pulmonode; print(pulmonode.__file__)", cwd=tmp_path).stdout
 
     (tmp_path / "models").mkdir()
     (tmp_path / "models/__init__.py").write_text("raise SystemExit('a stray folder hid the package')")

@@ -5,7 +5,7 @@ from io import BytesIO
 
 import pytest
 
-from plugin.demo.peers import free_port
+from pulmonode.plugin.demo.peers import free_port
 from tests.interop.orthanc import Orthanc
 from tests.service import Service
 from tests.support import PULMONODE, run, wait_for

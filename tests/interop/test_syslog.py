@@ -7,12 +7,12 @@ from xml.etree import ElementTree
 import pytest
 import trustme
 
-from plugin import audit
-from plugin.audit.search import Filter
-from plugin.database import Database
-from plugin.demo.peers import free_port
-from plugin.service.forwarding import Forwarder, backlog
-from plugin.settings import Settings
+from pulmonode.plugin import audit
+from pulmonode.plugin.audit.search import Filter
+from pulmonode.plugin.audit.syslog import Forwarder, backlog
+from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.engine import Database
+from pulmonode.plugin.demo.peers import free_port
 from tests.support import program, wait_for
 
 CONFIG = """

@@ -5,7 +5,7 @@ import socket
 import pytest
 import trustme
 
-from plugin.demo.peers import free_port
+from pulmonode.plugin.demo.peers import free_port
 from tests.interop.orthanc import Orthanc
 from tests.service import Service
 from tests.support import program, run, save, wait_for

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.errors import DataError
-from models.evaluation import froc
-from models.evaluation.composite import composites
-from models.sampling import to_1mm
-from models.training.dataset import Case, Labels
-from models.training.tables import read_points
-from plugin.demo import phantom
+from pulmonode.models.data.dataset import Case, Labels
+from pulmonode.models.data.luna_csv import read_points
+from pulmonode.models.errors import DataError
+from pulmonode.models.evaluation import froc
+from pulmonode.models.evaluation.composite import composites
+from pulmonode.models.imaging.sampling import to_1mm
+from pulmonode.plugin.demo import phantom
 from tests.support import PULMONODE, run, shared
 
 HEADER = "seriesuid,coordX,coordY,coordZ,diameter_mm"

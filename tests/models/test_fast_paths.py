@@ -7,18 +7,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from models import int8
-from models.acnn import Acnn
-from models.detector import Detector
-from models.lungs import prepare
-from models.morphology import flooded, grown, shrunk
-from models.pipeline import Pipeline
-from models.sampling import CPU, Voxels, cut, patches, sample
-from models.slice_filter import SliceFilter
-from models.store import SHIPPED
-from models.tiling import tiles
-from models.timing import Timer
-from models.volume import Volume
+from pulmonode.models.imaging.lungs import prepare
+from pulmonode.models.imaging.morphology import dilate, erode, geodesic_dilate
+from pulmonode.models.imaging.sampling import CPU, Voxels, cut, patches, sample
+from pulmonode.models.imaging.volume import Volume
+from pulmonode.models.networks import int8
+from pulmonode.models.networks.acnn import Acnn
+from pulmonode.models.networks.detector import Detector
+from pulmonode.models.networks.slice_filter import SliceFilter
+from pulmonode.models.networks.stage import SHIPPED
+from pulmonode.models.networks.tiling import tiles
+from pulmonode.models.pipeline import Pipeline
+from pulmonode.models.timing import Timer
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -38,15 +38,15 @@ def chest():
 def test_masks_grow_and_shrink_as_in_scipy(seed, reach):
     rng = np.random.default_rng(seed)
     sparse, dense = rng.random((2, *rng.integers(1, 24, 3))) < np.reshape([0.002, 0.7], (2, 1, 1, 1))
-    assert np.array_equal(grown(sparse, reach), ndimage.maximum_filter(sparse, 2 * reach + 1))
-    assert np.array_equal(shrunk(dense, (0, 1, 1)), ndimage.minimum_filter(dense, (1, 3, 3)))
-    assert np.array_equal(flooded(sparse, dense, 4), ndimage.binary_dilation(sparse, iterations=4, mask=dense))
+    assert np.array_equal(dilate(sparse, reach), ndimage.maximum_filter(sparse, 2 * reach + 1))
+    assert np.array_equal(erode(dense, (0, 1, 1)), ndimage.minimum_filter(dense, (1, 3, 3)))
+    assert np.array_equal(geodesic_dilate(sparse, dense, 4), ndimage.binary_dilation(sparse, iterations=4, mask=dense))
 
 
 @given(seeds)
 def test_tiles_cover_the_region_in_the_ranges_exactly_once(seed):
     rng = np.random.default_rng(seed)
-    region = grown(rng.random((70, 60, 90)) < 2e-5, int(rng.integers(12)))
+    region = dilate(rng.random((70, 60, 90)) < 2e-5, int(rng.integers(12)))
     ends = np.sort(rng.choice(211, 4, replace=False)).tolist()
     counts, wanted = np.zeros((210, 180, 270), np.uint8), np.zeros((210, 1, 1), bool)
     for box in tiles(region, ranges := [range(*ends[:2]), range(*ends[2:])], 5):
@@ -76,7 +76,7 @@ def test_integers_give_the_logits_of_floats(chest):
         Acnn: lambda net: torch.stack([member(cubes[:, 8:32, 8:32, 8:32]) for member in net.members]),
     }
     for stage, logits in runs.items():
-        exact, quick = stage.load(SHIPPED, CPU).folded(), stage.load(SHIPPED, CPU).hastened()
+        exact, quick = stage.load(SHIPPED, CPU).fuse_batch_norm(), stage.load(SHIPPED, CPU).optimize_for_inference()
         assert torch.allclose(logits(quick), logits(exact), atol=0.5, rtol=0.05), stage.name
 
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from dicom_node.pixels import decode
-from dicom_node.stack import build_stack
-from models.lungs import prepare
-from models.training.prepare import read_image
-from models.volume import Volume
-from plugin.demo import phantom
+from pulmonode.dicom_node.series.pixels import decode
+from pulmonode.dicom_node.series.stack import build_stack
+from pulmonode.models.data.prepare import read_image
+from pulmonode.models.imaging.lungs import prepare
+from pulmonode.models.imaging.volume import Volume
+from pulmonode.plugin.demo import phantom
 from tests.support import shared, study_in
 
 

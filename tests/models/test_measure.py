@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.measure import measure
-from models.volume import Volume
+from pulmonode.models.imaging.measure import measure
+from pulmonode.models.imaging.volume import Volume
 
 AFFINE = np.array([[0, 0, 0.5, 0], [0, 0.7, 0, 0], [2, 0, 0, 0], [0, 0, 0, 1]])
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from models.acnn import RTReLU, unsharp_mask
-from models.detector import Mark
-from models.lungs import prepare
-from models.pipeline import Candidate, merge
-from models.training.acnn import boost
+from pulmonode.models.imaging.lungs import prepare
+from pulmonode.models.networks.acnn import RTReLU, unsharp_mask
+from pulmonode.models.networks.detector import Mark
+from pulmonode.models.pipeline import Candidate, merge
+from pulmonode.models.training.acnn import boost
 
 
 def test_adaboost_follows_a_worked_example():

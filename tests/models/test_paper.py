@@ -9,21 +9,21 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from models.acnn import Acnn, fuse
-from models.detector import Detector
-from models.errors import ModelError
-from models.evaluation.froc import on_any
-from models.presets import PRESETS, Preset
-from models.sampling import CPU, Voxels, patches
-from models.slice_filter import SliceFilter
-from models.timing import Timer
-from models.training import slices
-from models.training.acnn import boost
-from models.training.augment import quarter_turn
-from models.training.dataset import Case, Dataset, Labels, add
-from models.training.loop import Run, fit
-from plugin.selection import select
-from plugin.settings import SelectionRules
+from pulmonode.models.data.dataset import Case, Dataset, Labels, add
+from pulmonode.models.errors import ModelError
+from pulmonode.models.evaluation.froc import on_any
+from pulmonode.models.imaging.sampling import CPU, Voxels, patches
+from pulmonode.models.networks.acnn import Acnn, fuse
+from pulmonode.models.networks.detector import Detector
+from pulmonode.models.networks.slice_filter import SliceFilter
+from pulmonode.models.presets import PRESETS, Preset
+from pulmonode.models.timing import Timer
+from pulmonode.models.training import slices
+from pulmonode.models.training.acnn import boost
+from pulmonode.models.training.augment import quarter_turn
+from pulmonode.models.training.loop import Run, fit
+from pulmonode.plugin.analysis.series_selection import select
+from pulmonode.plugin.config.settings import SelectionRules
 from tests.support import NODULES_0003, PULMONODE, run, shared, study_in
 
 PAPER = PRESETS[Preset.PAPER]
@@ -77,7 +77,7 @@ def test_there_are_four_quarter_turns_and_none_tilts():
 )
 def test_each_cnn_learns_a_small_real_sample(number, scan, tmp_path, monkeypatch):
     """The two large ones are slow, so they run with the torchvision tests."""
-    monkeypatch.setattr("models.training.loop._WARM_UP_STEPS", 1)
+    monkeypatch.setattr("pulmonode.models.training.loop._WARM_UP_STEPS", 1)
     torch.manual_seed(0)
     (acnn := Acnn(replace(PAPER.acnn, steps=(60, 25, 25)[number]))).initialise()
     member, places = acnn.place(CPU).members[number], [NODULES_0003[0, :3], NODULES_0003[0, :3] + (0, 0, -60)]

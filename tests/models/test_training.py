@@ -8,14 +8,15 @@ import pytest
 import SimpleITK as sitk
 import torch
 
-from models.config import DetectorConfig, SegmenterConfig, TextureConfig
-from models.detector import Detector, Mark
-from models.errors import DataError
-from models.segmenter import Segmenter
-from models.texture import Texture
-from models.training import dataset, detector, loop, outlines
-from models.volume import Volume
-from plugin.demo import phantom
+from pulmonode.models.config import DetectorConfig, SegmenterConfig, TextureConfig
+from pulmonode.models.data import dataset
+from pulmonode.models.errors import DataError
+from pulmonode.models.imaging.volume import Volume
+from pulmonode.models.networks.detector import Detector, Mark
+from pulmonode.models.networks.segmenter import Segmenter
+from pulmonode.models.networks.texture import Texture
+from pulmonode.models.training import detector, loop, outlines
+from pulmonode.plugin.demo import phantom
 from tests.support import PULMONODE, read_findings, run, save
 
 CPU = torch.device("cpu")

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.sampling import Voxels, patches, to_1mm, to_coarse
-from models.volume import Volume
+from pulmonode.models.imaging.sampling import Voxels, patches, to_1mm, to_coarse
+from pulmonode.models.imaging.volume import Volume
 
 SLOPE = np.array([7.0, -5.0, 9.0])
 spacings = st.lists(st.floats(0.5, 3).map(lambda mm: round(mm, 3)), min_size=3, max_size=3)

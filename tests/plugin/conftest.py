@@ -1,10 +1,10 @@
 import pytest
 
-from plugin.database import Database
-from plugin.demo.peers import free_port
-from plugin.service import jobs
-from plugin.settings import Settings
-from plugin.tables import Series, Study, now
+from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.engine import Database
+from pulmonode.plugin.db.tables import SeriesRow, Study, now
+from pulmonode.plugin.demo.peers import free_port
+from pulmonode.plugin.workflow.results import jobs
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def database(settings):
         blanks = dict.fromkeys(
             ["patient_id", "patient_name", "accession_number", "study_date", "study_time", "dicom_study_id"], ""
         )
-        series = Series(uid="1.2", is_ct=True, sender="CT", sender_address="127.0.0.1", receiving=False)
+        series = SeriesRow(uid="1.2", is_ct=True, sender="CT", sender_address="127.0.0.1", receiving=False)
         session.add(study := Study(uid="1.1", series=[series], **blanks))
         jobs.reopen(session, study, now())
     return database

@@ -3,9 +3,9 @@ import pytest
 from pydicom import dcmread
 from pydicom.sr.codedict import codes
 
-from plugin.analysis import Analyzer
-from plugin.demo import phantom
-from plugin.folders import analyze_study
+from pulmonode.plugin.analysis.analyzer import Analyzer
+from pulmonode.plugin.analysis.batch import analyze_study
+from pulmonode.plugin.demo import phantom
 from tests.support import (
     NODULES_0003,
     PULMONODE,

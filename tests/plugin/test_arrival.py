@@ -7,7 +7,7 @@ import pytest
 from pydicom import dcmread, uid
 from pynetdicom import AE
 
-from plugin.demo.peers import StandInPacs, free_port
+from pulmonode.plugin.demo.peers import StandInPacs, free_port
 from tests.service import Service
 from tests.support import comments, dciodvfy_errors, next_result, wait_for
 

@@ -8,13 +8,13 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import select
 
-from plugin import audit
-from plugin.audit import chain, checkpoints
-from plugin.audit.changes import note_model, note_settings
-from plugin.database import Database
-from plugin.errors import UserError
-from plugin.settings import Settings
-from plugin.tables import AuditEvent, Base
+from pulmonode.plugin import audit
+from pulmonode.plugin.audit import chain, checkpoints
+from pulmonode.plugin.audit.changes import note_model, note_settings
+from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.engine import Database
+from pulmonode.plugin.db.tables import AuditEvent, Base
 from tests.support import PULMONODE, run
 
 

@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dicom_node.change import Change, Course, Earlier
-from dicom_node.report import Finding
-from models import growth
-from plugin.guidance.fleischner import fleischner
-from plugin.guidance.lung_rads import category, lung_rads
+from pulmonode.dicom_node.objects.context import Finding
+from pulmonode.models.imaging import growth
+from pulmonode.plugin.guidelines.fleischner import fleischner
+from pulmonode.plugin.guidelines.lung_rads import category, lung_rads
+from pulmonode.schema.change import Change, IntervalChange, PriorMeasurement
 
 SOLID, PART, GLASS = "solid", "part-solid", "non-solid"
-NEW = Change(Course.NEW, ())
+NEW = Change(IntervalChange.NEW, ())
 
 
 def nodule(kind, mm, solid=None, change=None):
@@ -19,7 +19,7 @@ def nodule(kind, mm, solid=None, change=None):
 
 
 def followed(kind, before, after, course, solid=(None, None), was=None, stable_days=0):
-    prior = Earlier(1, 1, before, was or kind, solid[0], stable_days)
+    prior = PriorMeasurement(1, 1, before, was or kind, solid[0], stable_days)
     return nodule(kind, after, solid[1], Change(course, (), prior, 0, round(after - before, 1)))
 
 
@@ -27,7 +27,7 @@ def followed(kind, before, after, course, solid=(None, None), was=None, stable_d
     ("kind", "change", "expected"),
     [
         (SOLID, None, {5.9: "2", 6: "3", 7.9: "3", 8: "4A", 14.9: "4A", 15: "4B"}),
-        (SOLID, Change(Course.NOT_COMPARED, ()), {5.9: "2", 6: "3", 8: "4A"}),
+        (SOLID, Change(IntervalChange.NOT_COMPARED, ()), {5.9: "2", 6: "3", 8: "4A"}),
         (SOLID, NEW, {3.9: "2", 4: "3", 5.9: "3", 6: "4A", 7.9: "4A", 8: "4B"}),
         (GLASS, None, {29.9: "2", 30: "3"}),
         (GLASS, NEW, {29.9: "2", 30: "3"}),
@@ -54,34 +54,34 @@ def test_lung_rads_part_solid(change, expected):
 @pytest.mark.parametrize(
     ("finding", "days", "expected"),
     [
-        (followed(SOLID, 4.0, 5.5, Course.GROWN), 365, "2"),
-        (followed(SOLID, 4.0, 5.6, Course.GROWN), 365, "4A"),
-        (followed(SOLID, 4.0, 5.6, Course.GROWN), 730, "2"),
-        (followed(SOLID, 4.0, 5.6, Course.STABLE), 365, "2"),
-        (followed(SOLID, 6.0, 7.9, Course.GROWN), 90, "4A"),
-        (followed(SOLID, 6.0, 8.0, Course.GROWN), 90, "4B"),
-        (followed(SOLID, 5.9, 6.0, Course.STABLE), 365, "3"),
-        (followed(SOLID, 7.9, 8.0, Course.STABLE), 365, "4A"),
-        (followed(SOLID, 8.0, 9.2, Course.GROWN), 365, "4A"),
-        (followed(SOLID, 7, 7, Course.STABLE), 167, "3"),
-        (followed(SOLID, 7, 7, Course.STABLE), 168, "2"),
-        (followed(SOLID, 7, 7, Course.STABLE, stable_days=168), 30, "2"),
-        (followed(SOLID, 9, 9, Course.STABLE), 83, "4A"),
-        (followed(SOLID, 9, 9, Course.STABLE), 84, "3"),
-        (followed(SOLID, 9, 9, Course.STABLE), 900, "3"),
-        (followed(SOLID, 9, 9, Course.STABLE, stable_days=84), 167, "3"),
-        (followed(SOLID, 9, 9, Course.STABLE, stable_days=84), 168, "2"),
-        (followed(SOLID, 12, 9, Course.SHRUNK), 84, "3"),
-        (followed(SOLID, 15, 15, Course.STABLE), 900, "4B"),
-        (followed(PART, 10, 10, Course.STABLE, (2, 3.5)), 365, "2"),
-        (followed(PART, 10, 10, Course.STABLE, (2, 3.6)), 365, "4A"),
-        (followed(PART, 10, 10, Course.STABLE, (2, 4)), 365, "4B"),
-        (followed(PART, 10, 10, Course.STABLE, (None, 3.9), GLASS), 365, "4A"),
-        (followed(PART, 10, 10, Course.STABLE, (None, 4), GLASS), 365, "4B"),
-        (followed(GLASS, 20, 29.9, Course.GROWN), 365, "2"),
-        (followed(GLASS, 30, 31.6, Course.GROWN), 365, "3"),
-        (followed(GLASS, 30, 31.5, Course.GROWN), 365, "2"),
-        (followed(GLASS, 30, 30, Course.STABLE), 167, "3"),
+        (followed(SOLID, 4.0, 5.5, IntervalChange.GROWN), 365, "2"),
+        (followed(SOLID, 4.0, 5.6, IntervalChange.GROWN), 365, "4A"),
+        (followed(SOLID, 4.0, 5.6, IntervalChange.GROWN), 730, "2"),
+        (followed(SOLID, 4.0, 5.6, IntervalChange.STABLE), 365, "2"),
+        (followed(SOLID, 6.0, 7.9, IntervalChange.GROWN), 90, "4A"),
+        (followed(SOLID, 6.0, 8.0, IntervalChange.GROWN), 90, "4B"),
+        (followed(SOLID, 5.9, 6.0, IntervalChange.STABLE), 365, "3"),
+        (followed(SOLID, 7.9, 8.0, IntervalChange.STABLE), 365, "4A"),
+        (followed(SOLID, 8.0, 9.2, IntervalChange.GROWN), 365, "4A"),
+        (followed(SOLID, 7, 7, IntervalChange.STABLE), 167, "3"),
+        (followed(SOLID, 7, 7, IntervalChange.STABLE), 168, "2"),
+        (followed(SOLID, 7, 7, IntervalChange.STABLE, stable_days=168), 30, "2"),
+        (followed(SOLID, 9, 9, IntervalChange.STABLE), 83, "4A"),
+        (followed(SOLID, 9, 9, IntervalChange.STABLE), 84, "3"),
+        (followed(SOLID, 9, 9, IntervalChange.STABLE), 900, "3"),
+        (followed(SOLID, 9, 9, IntervalChange.STABLE, stable_days=84), 167, "3"),
+        (followed(SOLID, 9, 9, IntervalChange.STABLE, stable_days=84), 168, "2"),
+        (followed(SOLID, 12, 9, IntervalChange.SHRUNK), 84, "3"),
+        (followed(SOLID, 15, 15, IntervalChange.STABLE), 900, "4B"),
+        (followed(PART, 10, 10, IntervalChange.STABLE, (2, 3.5)), 365, "2"),
+        (followed(PART, 10, 10, IntervalChange.STABLE, (2, 3.6)), 365, "4A"),
+        (followed(PART, 10, 10, IntervalChange.STABLE, (2, 4)), 365, "4B"),
+        (followed(PART, 10, 10, IntervalChange.STABLE, (None, 3.9), GLASS), 365, "4A"),
+        (followed(PART, 10, 10, IntervalChange.STABLE, (None, 4), GLASS), 365, "4B"),
+        (followed(GLASS, 20, 29.9, IntervalChange.GROWN), 365, "2"),
+        (followed(GLASS, 30, 31.6, IntervalChange.GROWN), 365, "3"),
+        (followed(GLASS, 30, 31.5, IntervalChange.GROWN), 365, "2"),
+        (followed(GLASS, 30, 30, IntervalChange.STABLE), 167, "3"),
     ],
 )
 def test_lung_rads_at_follow_up(finding, days, expected):
@@ -145,7 +145,7 @@ def test_fleischner_keeps_to_its_scope():
         False,
         False,
     ]
-    assert "has grown" in fleischner([followed(SOLID, 3, 5, Course.GROWN)], 60, "low").advice
+    assert "has grown" in fleischner([followed(SOLID, 3, 5, IntervalChange.GROWN)], 60, "low").advice
     assert fleischner([], 60, None) is None
 
 

@@ -1,10 +1,10 @@
 from pydicom import dcmread
 from sqlalchemy import select
 
-from dicom_node.spool import Spool
-from plugin.service import jobs
-from plugin.service.runner import Runner
-from plugin.tables import Job, JobState, ResultObject, Study, now
+from pulmonode.dicom_node.series.spool import Spool
+from pulmonode.plugin.db.tables import Job, JobState, ResultObject, Study, now
+from pulmonode.plugin.workflow.results import jobs
+from pulmonode.plugin.workflow.results.runner import Runner
 from tests.support import comments, save
 
 
@@ -25,15 +25,15 @@ def test_a_repeated_message_claims_nothing(database):
 def test_an_expired_lease_passes_to_another_worker(database):
     first, second = take(database, 0), take(database, 60)
     with database.write() as session:
-        assert jobs.held(session, first) is None
-        assert jobs.held(session, second)
+        assert jobs.if_lease_owned(session, first) is None
+        assert jobs.if_lease_owned(session, second)
 
 
 def test_images_that_arrive_during_a_run_repeat_it(database):
     claimed = take(database, 60)
     with database.write() as session:
         jobs.reopen(session, session.get(Study, 1), now())
-        jobs.release(jobs.held(session, claimed), JobState.DONE)
+        jobs.finish(jobs.if_lease_owned(session, claimed), JobState.DONE)
     assert take(database, 60).attempts == 1
 
 

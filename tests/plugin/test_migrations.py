@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
-import migrations
-from plugin.choices import Only, ReportName, Role
-from plugin.database import Database, open_existing
-from plugin.errors import UserError
-from plugin.settings import Settings
+from pulmonode import migrations
+from pulmonode.plugin.config.choices import ReportName, Role, WorklistFilter
+from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.engine import Database, open_existing
 from tests.interop.servers import Postgres
 from tests.site import Site
 
@@ -59,6 +59,10 @@ def test_the_first_releases_database_opens_whole(tmp_path, server):
         assert 0 < operations["figures"]["median_to_delivery_s"] < 60
         assert len(get("/api/v1/reports/trail?patient=PHANTOM").json()["events"]) == 8
         pages = ["/studies/1", "/destinations", "/metrics", "/audit?before=5", "/account"]
-        for path in [*pages, *(f"/worklist?only={one}" for one in Only), *(f"/reports/{one}" for one in ReportName)]:
+        for path in [
+            *pages,
+            *(f"/worklist?only={one}" for one in WorklistFilter),
+            *(f"/reports/{one}" for one in ReportName),
+        ]:
             get(path)
         site.database.engine.dispose()

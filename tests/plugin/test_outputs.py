@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from pydicom import dcmread
 
-from plugin.choices import Output, Role
-from plugin.demo import phantom
-from plugin.demo.peers import StandInPacs
-from plugin.pictures import key_images
+from pulmonode.plugin.config.choices import Output, Role
+from pulmonode.plugin.demo import phantom
+from pulmonode.plugin.demo.peers import StandInPacs
+from pulmonode.plugin.export import key_images
 from tests.site import Site
 from tests.support import dciodvfy_errors, program, run, save
 

@@ -8,16 +8,16 @@ import highdicom as hd
 import numpy as np
 import pytest
 
-from dicom_node.identity import Person, conflict
-from models import growth
-from plugin.choices import Role
-from plugin.demo.peers import free_port
+from pulmonode.dicom_node.identity import PatientIdentity, conflict
+from pulmonode.models.imaging import growth
+from pulmonode.plugin.config.choices import Role
+from pulmonode.plugin.demo.peers import free_port
 from tests.interop.orthanc import Orthanc
 from tests.service import Service
 from tests.site import Site
 from tests.support import PULMONODE, comments, dciodvfy_errors, next_result, read_findings, run, save
 
-ADA = Person("7", "", "Lovelace^Ada^A", "19500101")
+ADA = PatientIdentity("7", "", "Lovelace^Ada^A", "19500101")
 
 
 def summary(site, study):

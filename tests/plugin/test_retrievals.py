@@ -2,13 +2,22 @@
 
 from sqlalchemy import select
 
-from dicom_node.commitment import Promise
-from dicom_node.query import FoundStudy
-from plugin.service import jobs
-from plugin.service.commitments import note_promise
-from plugin.service.intake import Intake
-from plugin.service.retrievals import Fetcher, enqueue
-from plugin.tables import Delivery, JobState, Origin, ResultObject, Retrieval, Revision, Study, now
+from pulmonode.dicom_node.net.commitment import CommitmentResult
+from pulmonode.dicom_node.net.qr_scu import FoundStudy
+from pulmonode.plugin.db.tables import (
+    Delivery,
+    JobState,
+    ResultObject,
+    Retrieval,
+    RetrievalOrigin,
+    Revision,
+    Study,
+    now,
+)
+from pulmonode.plugin.workflow.inbound.intake import Intake
+from pulmonode.plugin.workflow.inbound.retrievals import Fetcher, enqueue
+from pulmonode.plugin.workflow.outbound.commitments import note_promise
+from pulmonode.plugin.workflow.results import jobs
 
 
 def test_a_back_fill_waits_for_live_scans_and_a_request_does_not(database, settings):
@@ -19,11 +28,11 @@ def test_a_back_fill_waits_for_live_scans_and_a_request_does_not(database, setti
 
     fetcher = Fetcher(database, settings, settings.pacs, Intake(database, settings))
     with database.write() as session:
-        for number, origin in enumerate([Origin.BACKFILL, Origin.REQUEST]):
+        for number, origin in enumerate([RetrievalOrigin.BACKFILL, RetrievalOrigin.REQUEST]):
             enqueue(session, FoundStudy(f"2.{number}", *[""] * 7), origin, hold=False)
     assert tried() == tried() == {"request"}
     with database.write() as session:
-        jobs.release(session.get(Study, 1).job, JobState.DONE)
+        jobs.finish(session.get(Study, 1).job, JobState.DONE)
     assert tried() == {"request", "backfill"}
     with database.read() as session:  # The PACS was never reached, so no attempt is used up.
         assert {(row.state, row.attempts) for row in session.scalars(select(Retrieval))} == {("waiting", 0)}
@@ -38,8 +47,8 @@ def test_what_an_archive_does_not_commit_to_is_sent_again(database):
     revision.held, revision.to_route, revision.latest = False, False, True
     with database.write() as session:
         session.add(revision)
-    note_promise(database, Promise("another transaction", kept={"a", "b"}, failed=set()))
-    note_promise(database, Promise("9", kept={"a"}, failed={"b"}))
+    note_promise(database, CommitmentResult("another transaction", kept={"a", "b"}, failed=set()))
+    note_promise(database, CommitmentResult("9", kept={"a"}, failed={"b"}))
     with database.read() as session:
         rows = session.scalars(select(Delivery).order_by(Delivery.id))
         assert [(bool(row.committed_at), bool(row.due_at)) for row in rows] == [(True, False), (False, True)]

@@ -5,10 +5,10 @@ from copy import deepcopy
 import pytest
 from pydicom import uid
 
-from dicom_node.files import find_series, walk
-from models.timing import Timer
-from plugin.selection import select
-from plugin.settings import SelectionRules
+from pulmonode.dicom_node.series.files import find_series, walk
+from pulmonode.models.timing import Timer
+from pulmonode.plugin.analysis.series_selection import select
+from pulmonode.plugin.config.settings import SelectionRules
 from tests.dicom_node import forms
 from tests.support import save, study_in
 
@@ -58,7 +58,7 @@ UNFIT = {
 @pytest.mark.parametrize("case", UNFIT)
 def test_each_reason(case, real_images, tmp_path):
     selection = select(study_in(save(UNFIT[case](real_images), tmp_path)), Timer(), SelectionRules())
-    (refusal,) = selection.passed_over.values()
+    (refusal,) = selection.excluded_series.values()
     assert (selection.scan, refusal.reason) == (None, case.split(",")[0])
     assert (selection.subject is None) == (refusal.status == "skipped")
 
@@ -79,7 +79,7 @@ def test_the_best_axial_series_of_a_full_study_is_chosen(real_images, tmp_path):
     (tmp_path / "notes.txt").write_text("stray")
     selection = select(study_in(tmp_path), Timer(), SelectionRules())
     assert selection.scan.series.uid == real_images[0].SeriesInstanceUID
-    assert {key: refusal.reason for key, refusal in selection.passed_over.items()} == {
+    assert {key: refusal.reason for key, refusal in selection.excluded_series.items()} == {
         images[0].SeriesInstanceUID: case.split(",")[0] for case, images in others.items()
     }
 
@@ -97,7 +97,7 @@ def test_a_file_cut_short_is_never_dropped_in_silence(chest_images, tmp_path):
         path = save(chest_images, tmp_path / name) / name
         path.write_bytes(path.read_bytes()[:size])
         found = find_series(walk([path.parent]))
-        (refusal,) = select(*found.studies.values(), Timer(), SelectionRules()).passed_over.values()
+        (refusal,) = select(*found.studies.values(), Timer(), SelectionRules()).excluded_series.values()
         assert refusal.status == "refused"
 
 

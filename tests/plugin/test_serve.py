@@ -12,9 +12,9 @@ from pydicom import dcmread, uid
 from pynetdicom import AE
 from pynetdicom.sop_class import Verification
 
-from plugin.demo import phantom
-from plugin.demo.peers import StandInPacs, free_port
-from plugin.errors import UserError
+from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.demo import phantom
+from pulmonode.plugin.demo.peers import StandInPacs, free_port
 from tests.service import Service
 from tests.support import PULMONODE, comments, dciodvfy_errors, next_result, run, wait_for
 

@@ -1,8 +1,8 @@
 import pytest
 
-from dicom_node.peers import Peer
-from plugin.errors import UserError
-from plugin.settings import Settings, load_settings
+from pulmonode.dicom_node.net.peers import Peer
+from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.config.settings import Settings, load_settings
 from tests.support import ROOT
 
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plugin.errors import UserError
-from plugin.study_lists import read_criteria
+from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.workflow.inbound.study_lists import read_criteria
 
 
 def read(folder, text):

@@ -1,0 +1,1 @@
+"""DIMSE: storage, query and retrieve, and storage commitment."""

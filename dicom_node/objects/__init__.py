@@ -1,0 +1,1 @@
+"""The writers of our DICOM objects."""

@@ -1,0 +1,187 @@
+"""What the SR and SEG writers are given, and the source headers that they share."""
+
+from copy import copy
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset, uid
+from pydicom.valuerep import format_number_as_ds
+
+from pulmonode.dicom_node import PRODUCT
+from pulmonode.dicom_node.identity import identity
+from pulmonode.dicom_node.series.files import text
+from pulmonode.dicom_node.series.frames import Frame
+from pulmonode.dicom_node.series.stack import Stack
+from pulmonode.schema.change import Change, Comparison
+from pulmonode.schema.reasons import NotAnalyzed
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A nodule. Its mask covers `box` of the stack's voxels, and `key_slice` holds its long axis.
+
+    It keeps its number through a review, whichever others are rejected.
+    """
+
+    number: int
+    tracking_uid: str
+    score: float
+    center_lps_mm: tuple[float, ...]
+    volume_mm3: float
+    long_axis_mm: float
+    short_axis_mm: float
+    mean_hu: float
+    side: str | None
+    type: str
+    solid_volume_mm3: float | None
+    solid_long_axis_mm: float | None
+    calcified: bool
+    key_slice: int
+    box: tuple[slice, ...]
+    mask: NDArray[np.bool_]
+    change: Change | None = None
+
+    @property
+    def kind(self) -> str:
+        return ", ".join(filter(None, [self.type, "calcified" * self.calcified, self.side and f"{self.side} lung"]))
+
+    @property
+    def label(self) -> str:
+        return f"Nodule {self.number}"
+
+    @property
+    def mean_diameter_mm(self) -> float:
+        return round((self.long_axis_mm + self.short_axis_mm) / 2, 1)
+
+
+@dataclass(frozen=True)
+class Predecessor:
+    series_uid: str
+    sop_uid: str
+
+
+@dataclass(frozen=True)
+class Guidance:
+    system: str
+    category: str | None
+    advice: str
+
+    def __str__(self) -> str:
+        category = f" category {self.category}" if self.category else ""
+        return f"Suggestion by size alone, for a reader to judge. {self.system}{category}: {self.advice}."
+
+
+@dataclass(frozen=True)
+class Review:
+    """A reader's decision. The report's findings are the accepted ones, and `rejected` has the others' numbers."""
+
+    reviewer: str
+    time_utc: datetime
+    rejected: list[int]
+
+    def __str__(self) -> str:
+        rejected = f" Rejected and left out: {', '.join(map(str, self.rejected))}." if self.rejected else ""
+        return f"Reviewed by {self.reviewer} on {self.time_utc:%Y-%m-%d at %H:%M} UTC.{rejected}"
+
+
+@dataclass(frozen=True)
+class ResultContext:
+    """One revision of a study's result: the findings in a stack, or a refusal. Predecessors are by kind."""
+
+    header: Dataset
+    software_version: str
+    model_version: str
+    size_range_mm: tuple[int, int]
+    min_score: float
+    stack: Stack | None = None
+    findings: list[Finding] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    refusal: NotAnalyzed | None = None
+    revision: int = 1
+    predecessors: dict[str, Predecessor] = field(default_factory=dict)
+    review: Review | None = None
+    lungs_whole: bool = False
+    comparison: Comparison | None = None
+    guidance: Guidance | None = None
+
+    @property
+    def stamp(self) -> str:
+        """What every picture says."""
+        replaces = f", replaces {self.revision - 1}" * (self.revision > 1)
+        revision = f"Revision {self.revision}{replaces}{', reviewed' * bool(self.review)}"
+        return f"{revision}: unverified research output, not for diagnosis"
+
+    @cached_property
+    def identity(self) -> Dataset:
+        return identity(self.header)
+
+    @cached_property
+    def frame_of_reference_uid(self) -> str:
+        made_up = uid.generate_uid(entropy_srcs=[text(self.header, "SeriesInstanceUID")])
+        return text(self.header, "FrameOfReferenceUID") or made_up
+
+    @property
+    def algorithm_version(self) -> str:
+        return f"{self.software_version} model {self.model_version}"
+
+    def new_series(self, number: int, what: str) -> dict[str, Any]:
+        """The arguments that every highdicom object takes. Viewers show the description, so it says the most."""
+        replaces = f" r{self.revision} replaces r{self.revision - 1}" if self.revision > 1 else ""
+        kind = "research, reviewed" if self.review else "research"
+        return {
+            "series_instance_uid": uid.generate_uid(None),
+            "sop_instance_uid": uid.generate_uid(None),
+            "series_number": 9000 + 10 * self.revision + number,
+            "instance_number": 1,
+            "series_description": f"{PRODUCT} {what} ({kind}){replaces}"[:64],
+            "manufacturer": PRODUCT,
+            "manufacturer_model_name": PRODUCT,
+            "software_versions": self.algorithm_version,
+            "device_serial_number": "0",
+            "content_qualification": "RESEARCH",
+        }
+
+    def source(self, header: Dataset) -> Dataset:
+        """A clean stand-in for a source image, for highdicom to copy from and refer to."""
+        source = Dataset({tag: copy(element) for tag, element in self.identity.items()})
+        source.SOPClassUID, source.SOPInstanceUID = sop_uids(header)
+        source.SeriesInstanceUID = text(header, "SeriesInstanceUID")
+        source.Modality = "CT"
+        return source
+
+    def source_slice(self, frame: Frame) -> Dataset:
+        """The same with one frame's geometry, as a single-frame image would hold it."""
+        assert self.stack
+        source = self.source(frame.image.header)
+        source.FrameOfReferenceUID = self.frame_of_reference_uid
+        source.Rows, source.Columns = frame.shape
+        source.ImagePositionPatient = decimals(frame.position_mm)
+        source.ImageOrientationPatient = decimals(self.stack.frames[0].orientation)
+        source.PixelSpacing = decimals(self.stack.frames[0].pixel_mm)
+        source.SliceThickness, source.SpacingBetweenSlices = decimals(
+            np.round([frame.thickness_mm or self.stack.step_mm, self.stack.length_mm / (len(self.stack.frames) - 1)], 6)
+        )
+        return source
+
+
+def sop_uids(header: Dataset) -> tuple[str, str]:
+    return text(header, "SOPClassUID") or uid.CTImageStorage, text(header, "SOPInstanceUID")
+
+
+def reference_to(sop_class_uid: str, sop_uid: str) -> Dataset:
+    reference = Dataset()
+    reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = sop_class_uid, sop_uid
+    return reference
+
+
+def frame_numbers(frame: Frame) -> list[int] | None:
+    """What a reference to this frame must add to its image's UID."""
+    return [frame.index + 1] if "PerFrameFunctionalGroupsSequence" in frame.image.header else None
+
+
+def decimals(numbers: NDArray[np.float64]) -> list[str]:
+    return [format_number_as_ds(float(number)) for number in numbers]

@@ -1,0 +1,139 @@
+"""Write the outlines as a binary Segmentation on the source's own grid."""
+
+from copy import deepcopy
+from pathlib import Path
+
+import highdicom as hd
+import numpy as np
+from highdicom.base import is_attribute_in_iod  # type: ignore[attr-defined]
+from numpy.typing import NDArray
+from pydicom import Dataset, dcmread, uid
+from pydicom.pixels.utils import iter_pixels
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+
+from pulmonode.dicom_node import PRODUCT
+from pulmonode.dicom_node.objects.context import Finding, ResultContext, frame_numbers, reference_to, sop_uids
+from pulmonode.dicom_node.series.frames import Frame
+from pulmonode.dicom_node.series.pixels import is_lossy
+from pulmonode.dicom_node.series.stack import Stack
+
+_REPLACED = Code("121360", "DCM", "Replaced report")
+_FRAME_MACROS = ("PlanePositionSequence", "SegmentIdentificationSequence")
+_COLORS = ((255, 196, 0), (0, 200, 255), (255, 96, 96), (96, 230, 120), (220, 130, 255))
+
+
+def load_standard() -> None:
+    """highdicom reads its tables of the standard on first use, which the first scan need not wait for."""
+    is_attribute_in_iod("Rows", uid.SegmentationStorage)
+
+
+def color_of(finding: Finding) -> tuple[int, int, int]:
+    return _COLORS[(finding.number - 1) % len(_COLORS)]
+
+
+def read_masks(path: Path, stack: Stack) -> list[tuple[tuple[slice, ...], NDArray[np.bool_]]] | None:
+    """Each segment of a file of ours as a box of the stack and a mask, or None if it was drawn on another grid."""
+    seg = dcmread(path)
+    if (seg.Rows, seg.Columns) != stack.frames[0].shape:
+        return None
+    positions_mm = np.array([frame.position_mm for frame in stack.frames])
+    voxels: list[list[NDArray[np.intp]]] = [[] for _ in seg.SegmentSequence]
+    (shared,) = seg.SharedFunctionalGroupsSequence
+    for group, plane in zip(seg.PerFrameFunctionalGroupsSequence, iter_pixels(seg), strict=True):
+        (place,), (segment,) = (group.get(macro) or shared.get(macro) for macro in _FRAME_MACROS)
+        off_mm = np.linalg.norm(positions_mm - np.array(place.ImagePositionPatient), axis=1)
+        if off_mm.min() > 0.05:
+            return None
+        number = segment.ReferencedSegmentNumber
+        voxels[number - 1].append(np.insert(np.argwhere(plane), 0, off_mm.argmin(), axis=1))
+    masks = []
+    for own in map(np.concatenate, voxels):
+        low, high = own.min(axis=0), own.max(axis=0) + 1
+        mask = np.zeros(high - low, bool)
+        mask[tuple((own - low).T)] = True
+        masks.append((tuple(map(slice, low.tolist(), high.tolist())), mask))
+    return masks
+
+
+def build_seg(report: ResultContext) -> hd.seg.Segmentation:
+    """One segment for each finding, in their order, with frames only where there is an outline."""
+    assert report.stack
+    levels = sorted(
+        {level for finding in report.findings for level in range(finding.box[0].start, finding.box[0].stop)}
+    )
+    frames = [report.stack.frames[level] for level in levels]
+    labels = np.zeros((len(frames), *frames[0].shape), np.uint8)
+    for number, finding in enumerate(report.findings, 1):
+        first = levels.index(finding.box[0].start)
+        labels[first : first + len(finding.mask), finding.box[1], finding.box[2]][finding.mask] = number
+
+    # Each frame goes in as a single-frame image of its own, so enhanced and classic CT take one path.
+    sources = [report.source_slice(frame) for frame in frames]
+    for source in sources:
+        source.SOPClassUID, source.SOPInstanceUID = uid.CTImageStorage, uid.generate_uid(None)
+    first_source = sources[0]
+    seg = hd.seg.Segmentation(
+        source_images=sources,
+        pixel_array=labels,
+        segmentation_type="BINARY",
+        segment_descriptions=[_describe(report, *item) for item in enumerate(report.findings, 1)],
+        pixel_measures=hd.PixelMeasuresSequence(
+            first_source.PixelSpacing, first_source.SliceThickness, first_source.SpacingBetweenSlices
+        ),
+        content_label="LUNG_NODULES",
+        content_description="Lung nodule candidates. Unverified research output.",
+        **report.new_series(2, "outlines"),
+    )
+    _refer_to_real_images(seg, {source.SOPInstanceUID: frame for source, frame in zip(sources, frames, strict=True)})
+    seg.LossyImageCompression = "01" if is_lossy(report.stack) else "00"
+    _name_predecessor(seg, report)
+    return seg
+
+
+def _name_predecessor(seg: Dataset, report: ResultContext) -> None:
+    """A segmentation has no Predecessor Documents Sequence, so it points to the replaced series and instance."""
+    if predecessor := report.predecessors.get("seg"):
+        series, instance = Dataset(), reference_to(seg.SOPClassUID, predecessor.sop_uid)
+        series.StudyInstanceUID, series.SeriesInstanceUID = seg.StudyInstanceUID, predecessor.series_uid
+        for item in (series, instance):
+            item.PurposeOfReferenceCodeSequence = [hd.sr.CodedConcept.from_code(_REPLACED)]
+        seg.RelatedSeriesSequence, seg.ReferencedInstanceSequence = [series], [instance]
+
+
+def _describe(report: ResultContext, number: int, finding: Finding) -> hd.seg.SegmentDescription:
+    return hd.seg.SegmentDescription(
+        segment_number=number,
+        segment_label=finding.label,
+        segmented_property_category=codes.SCT.MorphologicallyAbnormalStructure,
+        segmented_property_type=codes.SCT.Nodule,
+        algorithm_type="AUTOMATIC",
+        algorithm_identification=hd.AlgorithmIdentificationSequence(
+            PRODUCT, codes.DCM.ArtificialIntelligence, report.algorithm_version
+        ),
+        tracking_uid=finding.tracking_uid,
+        tracking_id=finding.label,
+        anatomic_regions=[codes.SCT.Lung],
+        display_color=hd.color.CIELabColor.from_rgb(*color_of(finding)),
+    )
+
+
+def _refer_to_real_images(seg: Dataset, frames: dict[str, Frame]) -> None:
+    def to_image(stand_in: Dataset) -> Dataset:
+        header, reference = frames[stand_in.ReferencedSOPInstanceUID].image.header, deepcopy(stand_in)
+        reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = sop_uids(header)
+        return reference
+
+    def to_images(stand_ins: list[Dataset]) -> list[Dataset]:
+        return list({one.ReferencedSOPInstanceUID: one for one in map(to_image, stand_ins)}.values())
+
+    # The segments of a slice share one derivation item.
+    groups = seg.PerFrameFunctionalGroupsSequence
+    for derivation in {id(item): item for group in groups for item in group.DerivationImageSequence}.values():
+        (stand_in,) = derivation.SourceImageSequence
+        derivation.SourceImageSequence = [reference := to_image(stand_in)]
+        if numbers := frame_numbers(frames[stand_in.ReferencedSOPInstanceUID]):
+            reference.ReferencedFrameNumber = numbers
+    (series,) = seg.ReferencedSeriesSequence
+    seg.SourceImageSequence = to_images(seg.SourceImageSequence)
+    series.ReferencedInstanceSequence = to_images(series.ReferencedInstanceSequence)

@@ -1,0 +1,1 @@
+"""Datasets: their format, and how they are prepared."""

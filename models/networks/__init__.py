@@ -1,0 +1,1 @@
+"""The networks of each stage, and their weight files."""

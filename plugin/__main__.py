@@ -1,3 +1,0 @@
-from plugin.cli.main import main
-
-main()

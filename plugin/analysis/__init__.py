@@ -1,0 +1,1 @@
+"""Scan in, findings out. No database."""

@@ -1,0 +1,1 @@
+"""Settings, secrets, logging and the errors that users see."""

@@ -1,0 +1,308 @@
+"""The settings: a TOML file, overridden by command-line options."""
+
+import re
+import socket
+import ssl
+from functools import cached_property
+from ipaddress import ip_address, ip_network
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
+
+from pulmonode.dicom_node.net.association import RemoteAE
+from pulmonode.dicom_node.net.peers import AllowedCaller, Peer, check_ae_title, endpoint, parse_endpoint
+from pulmonode.dicom_node.net.scp import Policy
+from pulmonode.dicom_node.net.tls import tls_context
+from pulmonode.plugin.config.choices import DEFAULT_OUTPUTS, KIND_OF, Output
+from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.config.toml import checked, read_toml
+
+Port = Annotated[int, Field(ge=1, le=65535)]
+Seconds = Annotated[float, Field(gt=0, le=86400)]
+Days = Annotated[float, Field(ge=0, le=36500)]
+Title = Annotated[str, AfterValidator(check_ae_title)]
+Address = Annotated[Peer, PlainValidator(lambda written: Peer.parse(str(written))), PlainSerializer(str)]
+Caller = Annotated[
+    AllowedCaller, PlainValidator(lambda written: AllowedCaller.parse(str(written))), PlainSerializer(str)
+]
+Host = Annotated[str, AfterValidator(lambda host: str(ip_address(host)))]
+Network = Annotated[str, AfterValidator(lambda written: str(ip_network(written, strict=False)))]
+Pattern = Annotated[str, AfterValidator(lambda written: _compiles(written))]
+_one_or_many = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+Outputs = Annotated[list[Output], _one_or_many, Field(min_length=1)]
+_LOOPBACK = [AllowedCaller.parse("*@127.0.0.0/8"), AllowedCaller.parse("*@::1")]
+_PATHS = {
+    None: ("data_dir", "model"),
+    "tls": ("certificate", "key", "trusted"),
+    "console": ("certificate", "key"),
+    "audit": ("checkpoint_dir",),
+}
+HTTP_PORT = 11180
+SECRETS = {"database_url", "broker_url"}
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
+
+class SelectionRules(_Section):
+    """How to rank a study's series. Patterns are searched for without regard to case."""
+
+    thickness_mm: Annotated[float, Field(gt=0, le=5)] = 1.0
+    prefer: Annotated[list[Pattern], _one_or_many] = []
+    avoid: Annotated[list[Pattern], _one_or_many] = [r"\b(MIP|MINIP|M(IN|AX)[ _]IP)\b"]
+
+
+class Tls(_Section):
+    certificate: Path
+    key: Path
+    trusted: Path
+    port: Port | None = None
+    only: bool = False
+
+    def context(self, *, server: bool) -> ssl.SSLContext:
+        for path in (self.certificate, self.key, self.trusted):
+            if not path.is_file():
+                raise UserError(f"tls: there is no file {path}")
+        try:
+            return tls_context(self.certificate, self.key, self.trusted, server=server)
+        except OSError as error:
+            raise UserError(
+                f"tls: the files must be PEM, and the key unencrypted and the certificate's own ({error})"
+            ) from error
+
+
+class Remote(_Section):
+    address: Address
+    tls: bool = False
+
+
+class Destination(Remote):
+    name: str = ""
+    senders: Annotated[list[Title], _one_or_many] = []
+    commitment: bool = False
+    reject_replaced: bool = False
+    objects: Outputs | None = None
+
+
+class Pacs(Remote):
+    method: Literal["move", "get"] = "move"
+    poll_s: Seconds | None = None
+    poll_days: Annotated[int, Field(ge=0, le=30)] = 1
+    poll_description: Pattern = ""
+    backfill_jobs: Annotated[int, Field(ge=1)] = 1
+
+
+class Priors(_Section):
+    enabled: bool = True
+    fetch: bool = True
+    wait_s: Seconds = 60
+    skip_description: Pattern = (
+        r"head|brain|sinus|orbit|facial|dental|extremit|shoulder|knee|ankle|foot|wrist|hand|\bhip"
+    )
+
+
+class GuidanceRule(_Section):
+    system: Literal["lung-rads", "fleischner", "none"]
+    description: Pattern = ""
+    risk: Literal["low", "high"] | None = None
+
+
+class Console(_Section):
+    enabled: bool = True
+    host: Host = "127.0.0.1"
+    certificate: Path | None = None
+    key: Path | None = None
+    proxies: Annotated[list[Network], _one_or_many] = []
+    url: Annotated[str, Field(pattern=r"^https?://[^/\s]+/?$")] | None = None
+    session_hours: Annotated[float, Field(gt=0, le=24 * 30)] = 12
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if bool(self.certificate) != bool(self.key):
+            raise ValueError("give both certificate and key")
+        if not ip_address(self.host).is_loopback and not self.is_https:
+            raise ValueError(f"to listen on {self.host}, give certificate and key, or the proxies that provide TLS")
+        if self.proxies and not (self.url or "").startswith("https:"):
+            raise ValueError('proxies needs the url that users open, such as url = "https://pulmonode.example.org"')
+        return self
+
+    @property
+    def is_https(self) -> bool:
+        return bool(self.certificate or self.proxies)
+
+    def url_for(self, port: int) -> str:
+        host = socket.gethostname() if ip_address(self.host).is_unspecified else self.host
+        return self.url.rstrip("/") if self.url else f"http{'s' * self.is_https}://{endpoint(host, port)}"
+
+
+class Audit(_Section):
+    checkpoint_dir: Path | None = None
+    checkpoint_s: Seconds = 3600
+    repository: str | None = None
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.repository is not None and not parse_endpoint(self.repository):
+            raise ValueError(f"{self.repository!r} is not a repository: write HOST:PORT, such as 10.0.0.9:6514")
+        return self
+
+
+class Settings(_Section):
+    data_dir: Path
+    ae_title: Title = "PULMONODE"
+    host: Host = "127.0.0.1"
+    port: Port = 11112
+    http_port: Port | None = None
+    allowed_callers: Annotated[list[Caller], _one_or_many] = []
+    allowed_readers: Annotated[list[Caller], _one_or_many] = []
+    send_to: Annotated[list[Address], _one_or_many] = []
+    objects: Outputs = DEFAULT_OUTPUTS
+    max_associations: Annotated[int, Field(ge=1)] = 32
+    idle_s: Seconds = 120
+    min_free_gb: Annotated[float, Field(ge=0)] = 1
+    keep_images_days: Days = 30
+    hold_for_review: bool = False
+    hold_older_than_days: Days | None = None
+    settle_s: Seconds = 1
+    quiet_s: Seconds = 20
+    lease_s: Seconds = 30
+    device: str = "auto"
+    model: Path | None = None
+    min_score: Annotated[float, Field(ge=0, le=1)] | None = None
+    database_url: Annotated[str, Field(pattern=r"^postgresql(\+psycopg)?://")] | None = None
+    broker_url: Annotated[str, Field(pattern=r"^(redis|amqp)s?://")] | None = None
+    local_worker: bool = True
+    selection: SelectionRules = SelectionRules()
+    destinations: list[Destination] = []
+    pacs: Pacs | None = None
+    tls: Tls | None = None
+    priors: Priors = Priors()
+    guidance: list[GuidanceRule] = []
+    console: Console = Console()
+    audit: Audit = Audit()
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if not ip_address(self.host).is_loopback and not self.allowed_callers:
+            raise ValueError(f'to listen on {self.host}, list who may call, such as allowed_callers = ["CT1@10.0.0.7"]')
+        if not self.tls and any(remote.tls for remote in self.remotes.values()):
+            raise ValueError("tls = true needs a [tls] section with our certificate")
+        if self.audit.repository and not self.tls:
+            raise ValueError("audit.repository needs a [tls] section with our certificate")
+        if self.hold_for_review and not self.console.enabled:
+            raise ValueError("hold_for_review needs the console, where results are reviewed")
+        if self.tls and self.tls.only and not (self.tls.port and all(remote.tls for remote in self.remotes.values())):
+            raise ValueError("tls.only needs tls.port, and tls = true for every destination and the PACS")
+        if len(self.destinations_by_name) < len(set(self.send_to)) + len(self.destinations):
+            raise ValueError("two destinations have the same name or address")
+        if not self.local_worker and not (self.database_url and self.broker_url):
+            raise ValueError("local_worker = false needs database_url and broker_url")
+        return self
+
+    @property
+    def spool_dir(self) -> Path:
+        return self.data_dir / "spool"
+
+    @property
+    def broker_dir(self) -> Path:
+        return self.data_dir / "broker"
+
+    @property
+    def lock_file(self) -> Path:
+        return self.data_dir / "lock"
+
+    @property
+    def worker_lock_file(self) -> Path:
+        return self.data_dir / "worker.lock"
+
+    @property
+    def url_file(self) -> Path:
+        return self.data_dir / "console.url"
+
+    @property
+    def console_url(self) -> str:
+        """Where the console was last served, whichever port the command line gave it."""
+        return (
+            self.url_file.read_text() if self.url_file.exists() else self.console.url_for(self.http_port or HTTP_PORT)
+        )
+
+    @property
+    def keys_dir(self) -> Path:
+        return self.data_dir / "keys"
+
+    @property
+    def checkpoint_dir(self) -> Path:
+        return self.audit.checkpoint_dir or self.data_dir / "checkpoints"
+
+    @cached_property
+    def destinations_by_name(self) -> dict[str, Destination]:
+        """Every destination, by the name that deliveries are recorded under."""
+        listed = [*(Destination.model_construct(address=peer) for peer in self.send_to), *self.destinations]
+        return {destination.name or str(destination.address): destination for destination in listed}
+
+    def kinds_for(self, destination: Destination) -> list[str]:
+        return sorted({KIND_OF[output] for output in destination.objects or self.objects})
+
+    @property
+    def outputs(self) -> frozenset[Output]:
+        """What has to be made for somebody."""
+        return frozenset(self.objects).union(*(destination.objects or [] for destination in self.destinations))
+
+    @property
+    def remotes(self) -> dict[str, Remote]:
+        return {f"destination {name}": one for name, one in self.destinations_by_name.items()} | (
+            {f"PACS {self.pacs.address}": self.pacs} if self.pacs else {}
+        )
+
+    @property
+    def policy(self) -> Policy:
+        """With no lists, programs on this machine may send and read. With one, only those on it may."""
+        readers = self.allowed_readers or ([] if self.allowed_callers else _LOOPBACK)
+        senders, listed = self.allowed_callers or _LOOPBACK, bool(self.allowed_callers)
+        return Policy(self.ae_title, senders, readers, listed, self.max_associations, self.idle_s)
+
+    def listeners(self) -> dict[int, ssl.SSLContext | None]:
+        """The DICOM ports, each with its TLS context if it has one."""
+        plain: dict[int, ssl.SSLContext | None] = {} if self.tls and self.tls.only else {self.port: None}
+        return plain | ({self.tls.port: self.tls.context(server=True)} if self.tls and self.tls.port else {})
+
+    def link(self, remote: Remote) -> RemoteAE:
+        return RemoteAE(
+            self.ae_title, remote.address, self.tls.context(server=False) if self.tls and remote.tls else None
+        )
+
+
+def load_settings(config: Path | None, data_dir: Path | None, **options: Any) -> Settings:
+    """Paths in the file are relative to the file."""
+    fields = read_toml(config)
+    for section, names in _PATHS.items():
+        table = fields.get(section) if section else fields
+        for name in names:
+            if config and isinstance(table, dict) and isinstance(table.get(name), str):
+                table[name] = config.parent.resolve() / table[name].strip()
+    fields |= {
+        name: value
+        for name, value in (options | {"data_dir": data_dir and data_dir.resolve()}).items()
+        if value not in (None, [])
+    }
+    if "data_dir" not in fields:
+        raise UserError("give --data-dir, or data_dir in the file that --config names")
+    return checked(Settings, fields)
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        return re.compile(pattern).pattern
+    except re.error as error:
+        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None

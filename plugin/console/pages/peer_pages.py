@@ -1,0 +1,76 @@
+"""The pages of the PACS and the destinations."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Query, Request, Response
+from sqlalchemy import select
+
+from pulmonode.dicom_node.net.association import PeerError
+from pulmonode.plugin.audit import syslog
+from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.console import pacs
+from pulmonode.plugin.console.access import Administrator, Permission, User, page_for
+from pulmonode.plugin.console.responses import Text, back_to, page
+from pulmonode.plugin.console.state import AppStateDep
+from pulmonode.plugin.db.tables import Study
+from pulmonode.plugin.workflow.inbound.pacs_search import unfinished_retrievals
+from pulmonode.plugin.workflow.outbound import destinations
+
+_SHOWN = 500
+
+router = APIRouter()
+Fetcher = Annotated[User, page_for(Permission.FETCH)]
+Name = Annotated[Text, Form()]
+
+
+@router.get("/pacs")
+def search(request: Request, site: AppStateDep, user: Fetcher, asked: Annotated[pacs.Search, Query()]) -> Response:
+    found, problem = None, None
+    try:
+        found = pacs.search(site, user, asked) if request.query_params else None
+    except (UserError, PeerError) as error:
+        problem = str(error)
+    with site.database.read() as session:
+        uids = [study.uid for study in (found or [])[:_SHOWN]]
+        ours = {row.uid: row.id for row in session.execute(select(Study.uid, Study.id).where(Study.uid.in_(uids)))}
+        waiting = unfinished_retrievals(session, 20)
+    return page(
+        request,
+        "pacs.html",
+        pacs=site.settings.pacs,
+        found=found,
+        shown=_SHOWN,
+        problem=problem,
+        ours=ours,
+        waiting=waiting,
+    )
+
+
+@router.post("/pacs/retrieve")
+def retrieve(
+    request: Request, site: AppStateDep, user: Fetcher, study: Name, hold: Annotated[bool, Form()] = False
+) -> Response:
+    pacs.retrieve(site, user, study, hold)
+    return back_to(
+        request, "/worklist", f"The study is being fetched. Its result will be {'held' if hold else 'sent'}."
+    )
+
+
+@router.get("/destinations")
+def standings(request: Request, site: AppStateDep, user: Administrator) -> Response:
+    with site.database.read() as session:
+        found = destinations.standings(session, site.settings)
+        behind = syslog.backlog(session, site.settings)
+    return page(request, "destinations.html", standings=found, repository=site.settings.audit.repository, behind=behind)
+
+
+@router.post("/destinations/echo")
+def echo(request: Request, site: AppStateDep, user: Administrator, name: Name) -> Response:
+    why = destinations.echo(site.database, site.settings, name, user.who)
+    return back_to(request, "/destinations", f"{name}: {why}." if why else f"{name} answers.", ok=not why)
+
+
+@router.post("/destinations/retry")
+def retry(request: Request, site: AppStateDep, user: Administrator, name: Name) -> Response:
+    count = destinations.retry(site.database, site.settings, name, user.who)
+    return back_to(request, "/destinations", f"{count} objects for {name} are being tried now.")

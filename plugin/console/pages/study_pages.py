@@ -1,0 +1,175 @@
+"""The worklist, and the study page with its viewer and review."""
+
+import re
+from datetime import date
+from io import BytesIO
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import APIRouter, Depends, Form, Path, Query, Request, Response
+from fastapi.responses import JSONResponse, RedirectResponse
+
+from pulmonode.dicom_node.objects.context import Guidance
+from pulmonode.dicom_node.objects.seg import color_of
+from pulmonode.models.imaging.volume import Floats
+from pulmonode.plugin.audit import Action
+from pulmonode.plugin.config.choices import WorklistFilter
+from pulmonode.plugin.config.errors import NotFoundError
+from pulmonode.plugin.console import studies
+from pulmonode.plugin.console.access import Administrator, Anyone, Permission, User, page_for
+from pulmonode.plugin.console.responses import MAX_ID, Blank, Id, Text, back_to, page
+from pulmonode.plugin.console.state import AppStateDep, CachedScan
+from pulmonode.plugin.db.tables import Revision
+from pulmonode.plugin.export.mpr import EDGES, Plane, Window
+from pulmonode.plugin.reports.shapes import Chart
+from pulmonode.plugin.workflow.worklist import entry_of, find_study
+from pulmonode.schema.tracking import change_from, comparison_from
+
+_PAGE = 50
+
+router = APIRouter()
+Viewer = Annotated[User, page_for(Permission.SEE_STUDIES)]
+
+
+@router.get("/")
+def home(user: Anyone) -> Response:
+    return RedirectResponse("/worklist" if user.may(Permission.SEE_STUDIES) else "/audit", 303)
+
+
+@router.get("/worklist")
+def worklist(
+    request: Request,
+    site: AppStateDep,
+    user: Viewer,
+    q: Text = "",
+    only: Annotated[WorklistFilter | None, Blank] = None,
+    before: Annotated[int | None, Query(ge=1, le=MAX_ID)] = None,
+) -> Response:
+    """The page's script asks for the rows alone, to keep them up to date."""
+    found = studies.listing(site, user, q, only, before, _PAGE + 1)
+    rows_only = "x-rows-only" in request.headers
+    values: dict[str, Any] = {
+        "entries": found[:_PAGE],
+        "more": len(found) > _PAGE,
+        "only": only,
+        "settings": site.settings,
+    }
+    return page(request, "worklist_rows.html" if rows_only else "worklist.html", fragment=rows_only, **values)
+
+
+@router.get("/studies/{study_id}")
+def study(request: Request, site: AppStateDep, user: Viewer, study_id: Id) -> Response:
+    detail = studies.detail(site, user, study_id)
+    nodules = detail.findings["nodules"] if detail.findings else []
+    comparison = detail.findings and detail.findings["comparison"]
+    values: dict[str, Any] = {
+        "comparison": comparison and comparison_from(comparison),
+        "guidance": detail.guidance and Guidance(**detail.guidance),
+        "changes": {one["number"]: change_from(one["change"]) for one in nodules if one["change"]},
+        "curves": [
+            _curve(one["number"], own) for one in nodules if len(own := detail.volumes_mm3[one["tracking_uid"]]) > 1
+        ],
+    }
+    return page(request, "study.html", detail=detail, edges=EDGES, windows=Window, **values)
+
+
+def _curve(number: int, volumes_mm3: dict[str, float]) -> Chart:
+    days = [date.fromisoformat(day).toordinal() for day in volumes_mm3]
+    return Chart(f"Nodule {number}: volume, mm³", list(volumes_mm3), {"volume": list(volumes_mm3.values())}, True, days)
+
+
+@router.get("/studies/{study_id}/state")
+def state(site: AppStateDep, user: Viewer, study_id: Id) -> Response:
+    with site.database.read() as session:
+        entry = entry_of(find_study(session, study_id))
+    return JSONResponse({"state": entry.state, "revision": entry.revision, "delivery": entry.delivery})
+
+
+async def _posted(request: Request) -> dict[str, Any]:
+    return dict(await request.form())
+
+
+@router.post("/studies/{study_id}/review")
+def review(
+    request: Request,
+    site: AppStateDep,
+    user: Annotated[User, page_for(Permission.REVIEW)],
+    study_id: Id,
+    seen: Annotated[int, Form()],
+    posted: Annotated[dict[str, Any], Depends(_posted)],
+) -> Response:
+    accepted, rejected = (
+        [int(key[1:]) for key, value in posted.items() if value == verdict and re.fullmatch(r"n[0-9]{1,3}", key)]
+        for verdict in ("accept", "reject")
+    )
+    number = studies.sign(site, user, study_id, seen, accepted, rejected)
+    return back_to(request, f"/studies/{study_id}", f"Your review is revision {number}.")
+
+
+@router.post("/studies/{study_id}/retry")
+def retry(
+    request: Request, site: AppStateDep, user: Administrator, study_id: Id, resend: Annotated[bool, Form()] = False
+) -> Response:
+    studies.retry(site, user, study_id, resend)
+    return back_to(request, f"/studies/{study_id}", "The study is queued.")
+
+
+@router.post("/studies/{study_id}/release")
+def release(request: Request, site: AppStateDep, user: Viewer, study_id: Id) -> Response:
+    studies.release(site, user, study_id)
+    return back_to(request, f"/studies/{study_id}", "The result is on its way.")
+
+
+@router.get("/studies/{study_id}/objects/{sop_uid}")
+def result_file(site: AppStateDep, user: Viewer, study_id: Id, sop_uid: Text) -> Response:
+    return studies.result_file(site, user, study_id, sop_uid)
+
+
+def _scan(site: AppStateDep, user: Viewer, revision_id: Id) -> CachedScan:
+    with site.database.read() as session:
+        if not (revision := session.get(Revision, revision_id)):
+            raise NotFoundError("there is no such result")
+    site.note_once(Action.VIEW, revision.study_id, **user.who)
+    return site.scan(revision_id)
+
+
+@router.get("/scans/{revision_id}")
+def geometry(scan: Annotated[CachedScan, Depends(_scan)]) -> Response:
+    """The grid, and each nodule's centre and its outlines as SVG paths, by plane and level."""
+    nodules = [
+        {
+            "number": shape.finding.number,
+            "uid": shape.finding.tracking_uid,
+            "color": "#{:02x}{:02x}{:02x}".format(*color_of(shape.finding)),
+            "size_mm": shape.finding.long_axis_mm,
+            "center": center.tolist(),
+            "paths": [{level: _path(shape.outline(plane, level)) for level in shape.levels(plane)} for plane in Plane],
+        }
+        for shape, center in zip(scan.view.shapes, scan.view.centers, strict=True)
+    ]
+    volume = scan.view.volume
+    return JSONResponse(
+        {
+            "shape": volume.hu.shape,
+            "spacing_mm": volume.spacing_mm.tolist(),
+            "to_index": np.linalg.inv(volume.affine)[:3].tolist(),
+            "nodules": nodules,
+        }
+    )
+
+
+@router.get("/scans/{revision_id}/{plane}/{level}")
+def picture(
+    scan: Annotated[CachedScan, Depends(_scan)],
+    plane: Plane,
+    level: Annotated[int, Path(ge=0)],
+    window: Window = Window.LUNG,
+) -> Response:
+    if level >= scan.view.volume.hu.shape[plane.axis]:
+        raise NotFoundError("the scan has no such slice")
+    scan.view.picture(plane, level, window).save(buffer := BytesIO(), "PNG", compress_level=1)
+    return Response(buffer.getvalue(), media_type="image/png")
+
+
+def _path(lines: list[Floats]) -> str:
+    return "".join("M" + "L".join(f"{x:g} {y:g}" for x, y in line.tolist()) + "Z" for line in lines)

@@ -1,0 +1,102 @@
+"""Open the database, SQLite or PostgreSQL, and bring its schema up to date."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Lock
+from typing import Any
+
+from sqlalchemy import URL, Connection, Select, create_engine, event, inspect, make_url, select, text
+from sqlalchemy.orm import Session
+
+from pulmonode import migrations
+from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.config.settings import Settings
+
+FILE = "pulmonode.db"
+_BUSY_S = 60
+_WRITE_LOCK = 0x50554C4D
+_POSTGRES = {
+    "connect_timeout": 10,
+    "tcp_user_timeout": 30_000,
+    "keepalives_idle": 15,
+    # A machine that dies inside a transaction must not keep the write lock.
+    "options": "-c idle_in_transaction_session_timeout=60s",
+}
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        common: dict[str, Any] = {"hide_parameters": True, "max_overflow": -1}
+        if settings.database_url:
+            url = make_url(settings.database_url).set(drivername="postgresql+psycopg")
+            self.engine = create_engine(url, pool_pre_ping=True, connect_args=_POSTGRES, **common)
+            event.listen(self.engine, "begin", _begin_postgres)
+        else:
+            url = URL.create("sqlite", database=str(settings.data_dir / FILE))
+            self.engine = create_engine(url, connect_args={"timeout": _BUSY_S}, **common)
+            event.listen(self.engine, "connect", _configure_sqlite)
+            event.listen(self.engine, "begin", _begin_sqlite)
+        self._turn = Lock()  # SQLite's own wait is a sleeping poll, which is slow and unfair between threads.
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """A transaction that holds the one write lock from its start, so that what it reads stays true."""
+        engine = self.engine.execution_options(writes=True)
+        with self._turn, Session(engine, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    def read(self) -> Session:
+        return Session(self.engine)
+
+    def has(self, rows: Select[Any]) -> bool:
+        """A cheap look for work, before taking the write lock."""
+        with self.read() as session:
+            return bool(session.scalar(select(rows.order_by(None).exists())))
+
+    @property
+    def schema(self) -> str | None:
+        if not inspect(self.engine).has_table("alembic_version"):
+            return None
+        with self.read() as session:
+            return str(session.scalar(text("SELECT version_num FROM alembic_version")))
+
+    def migrate(self, to: str = "head") -> None:
+        from alembic import command, config, util
+
+        settings = config.Config()
+        settings.set_main_option("script_location", migrations.__path__[0].replace("%", "%%"))
+        with self.write() as session:
+            settings.attributes["connection"] = session.connection()
+            try:
+                command.upgrade(settings, to)
+            except util.CommandError as error:
+                raise UserError(f"the database was written by a newer release of Pulmonode: {error}") from error
+
+
+def open_existing(settings: Settings, *, any_schema: bool = False) -> Database:
+    """For commands that work on what a service has stored. They create nothing."""
+    if not settings.database_url and not (settings.data_dir / FILE).is_file():
+        raise UserError(f"there is no database at {settings.data_dir / FILE}: start `pulmonode serve` first")
+    database = Database(settings)
+    if not (schema := database.schema):
+        raise UserError("the database is empty: start `pulmonode serve` first")
+    if schema > migrations.SCHEMA:
+        raise UserError("the database was written by a newer release of Pulmonode")
+    if schema < migrations.SCHEMA and not any_schema:
+        raise UserError("the database is from an earlier release: start `pulmonode serve`, which migrates it")
+    return database
+
+
+def _configure_sqlite(connection: Any, record: Any) -> None:
+    connection.isolation_level = None
+    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+
+
+def _begin_postgres(connection: Connection) -> None:
+    if connection.get_execution_options().get("writes"):
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")

@@ -1,0 +1,30 @@
+"""The SQL tables. A change here needs a revision in migrations/."""
+
+from pulmonode.plugin.db.tables.accounts import Account, Token
+from pulmonode.plugin.db.tables.audit import AuditEvent, Forwarded
+from pulmonode.plugin.db.tables.base import Base, now
+from pulmonode.plugin.db.tables.deliveries import DELIVERY_PENDING, Delivery
+from pulmonode.plugin.db.tables.jobs import Job, JobState
+from pulmonode.plugin.db.tables.results import NoduleRow, ResultObject, Revision
+from pulmonode.plugin.db.tables.retrievals import Retrieval, RetrievalOrigin
+from pulmonode.plugin.db.tables.studies import SeriesRow, Study
+
+__all__ = [
+    "DELIVERY_PENDING",
+    "Account",
+    "AuditEvent",
+    "Base",
+    "Delivery",
+    "Forwarded",
+    "Job",
+    "JobState",
+    "NoduleRow",
+    "ResultObject",
+    "Retrieval",
+    "RetrievalOrigin",
+    "Revision",
+    "SeriesRow",
+    "Study",
+    "Token",
+    "now",
+]

@@ -1,0 +1,38 @@
+"""The console's users and their secrets."""
+
+from datetime import datetime
+
+from sqlalchemy import ForeignKey
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from pulmonode.plugin.db.tables.base import Base
+
+
+class Account(Base):
+    """A user of the console. It is disabled and never removed, so that a name in the audit log means one person."""
+
+    __tablename__ = "account"
+
+    name: Mapped[str] = mapped_column(unique=True)
+    roles: Mapped[list[str]]
+    password_hash: Mapped[str | None]
+    disabled: Mapped[bool] = mapped_column(default=False)
+
+    @property
+    def state(self) -> str:
+        return "disabled" if self.disabled else "active" if self.password_hash else "invited"
+
+
+class Token(Base):
+    """The digest of a secret: a sign-in, an API token or a one-time link. The set-up link has no account."""
+
+    __tablename__ = "token"
+
+    account_id: Mapped[int | None] = mapped_column(ForeignKey("account.id"))
+    kind: Mapped[str]
+    digest: Mapped[str] = mapped_column(unique=True)
+    label: Mapped[str]
+    roles: Mapped[list[str]]
+    expires_at: Mapped[datetime]
+
+    account: Mapped[Account | None] = relationship(lazy="joined")

@@ -1,0 +1,92 @@
+"""Revisions of a study's result, with their nodules and objects."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import ForeignKey, Index, UniqueConstraint, false
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from pulmonode.plugin.db.tables.base import Base
+from pulmonode.plugin.db.tables.studies import SeriesRow, Study
+
+if TYPE_CHECKING:
+    from pulmonode.plugin.db.tables.deliveries import Delivery
+
+
+class Revision(Base):
+    """A study's result as issued. `summary` is what findings.json would hold.
+
+    One with a `reviewer` is a reader's amendment of the last one without. `result_s` and `delivery_s` count from the
+    last image, and only a study's first revision has them. `prior_id` is the study that it was compared with, and
+    `for_prior` marks one that is held because its study was fetched only to be compared with.
+    """
+
+    __tablename__ = "revision"
+    __table_args__ = (
+        UniqueConstraint("study_id", "number"),
+        Index(None, "latest", "status", "reviewer", "held", "study_id"),
+    )
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("study.id"))
+    number: Mapped[int]
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"))
+    created_at: Mapped[datetime] = mapped_column(index=True)
+    status: Mapped[str]
+    model_version: Mapped[str]
+    fingerprint: Mapped[str]
+    summary: Mapped[dict[str, Any]]
+    held: Mapped[bool]
+    latest: Mapped[bool]
+    to_route: Mapped[bool] = mapped_column(index=True)
+    awaits_review: Mapped[bool] = mapped_column(server_default=false())
+    reviewer: Mapped[str | None]
+    prior_id: Mapped[int | None] = mapped_column(index=True)
+    for_prior: Mapped[bool] = mapped_column(server_default=false())
+    result_s: Mapped[float | None]
+    delivery_s: Mapped[float | None]
+
+    study: Mapped[Study] = relationship(back_populates="revisions")
+    series: Mapped[SeriesRow] = relationship()
+    nodules: Mapped[list["NoduleRow"]] = relationship(order_by="NoduleRow.number")
+    objects: Mapped[list["ResultObject"]] = relationship(back_populates="revision", order_by="ResultObject.id")
+
+
+class NoduleRow(Base):
+    """A finding of the model. `accepted` is the latest reader's verdict on it."""
+
+    __tablename__ = "nodule"
+    __table_args__ = (UniqueConstraint("revision_id", "number"),)
+
+    revision_id: Mapped[int] = mapped_column(ForeignKey("revision.id"))
+    number: Mapped[int]
+    tracking_uid: Mapped[str] = mapped_column(index=True)
+    score: Mapped[float]
+    x_mm: Mapped[float]
+    y_mm: Mapped[float]
+    z_mm: Mapped[float]
+    volume_mm3: Mapped[float]
+    diameter_mm: Mapped[float] = mapped_column(server_default="0")
+    accepted: Mapped[bool | None]
+
+
+class ResultObject(Base):
+    """A DICOM object, written once. `kind` is its modality in lower case, and `path` is relative to the data folder.
+
+    A rejection note has in `rejects` the kinds that it covers, as each destination is told only of what it was sent.
+    """
+
+    __tablename__ = "result_object"
+
+    revision_id: Mapped[int] = mapped_column(ForeignKey("revision.id"), index=True)
+    kind: Mapped[str]
+    series_uid: Mapped[str] = mapped_column(index=True)
+    series_number: Mapped[int]
+    series_description: Mapped[str]
+    sop_class_uid: Mapped[str]
+    sop_uid: Mapped[str] = mapped_column(unique=True)
+    path: Mapped[str]
+    instance_number: Mapped[int] = mapped_column(server_default="1")
+    rejects: Mapped[str | None]
+
+    revision: Mapped[Revision] = relationship(back_populates="objects")
+    deliveries: Mapped[list["Delivery"]] = relationship(back_populates="object")

@@ -1,0 +1,30 @@
+"""Studies to fetch from the PACS."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from sqlalchemy.orm import Mapped, mapped_column
+
+from pulmonode.plugin.db.tables.base import Base
+
+
+class RetrievalOrigin(StrEnum):
+    REQUEST = "request"
+    POLL = "poll"
+    BACKFILL = "backfill"
+    PRIOR = "prior"
+
+
+class Retrieval(Base):
+    """A study to fetch from the PACS. `listed` is the PACS's count of its instances when it was last found."""
+
+    __tablename__ = "retrieval"
+
+    study_uid: Mapped[str] = mapped_column(unique=True)
+    origin: Mapped[str]
+    hold: Mapped[bool]
+    listed: Mapped[str]
+    state: Mapped[str]
+    due_at: Mapped[datetime | None] = mapped_column(index=True)
+    attempts: Mapped[int]
+    error: Mapped[str | None]

@@ -1,0 +1,83 @@
+"""Key images for a PACS that shows neither SR nor SEG: a summary, then one for each nodule."""
+
+from textwrap import wrap
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from pulmonode.dicom_node import PRODUCT
+from pulmonode.dicom_node.objects.context import Finding, ResultContext
+from pulmonode.dicom_node.objects.seg import color_of
+from pulmonode.dicom_node.objects.sr import statements
+from pulmonode.plugin.export import overlays
+from pulmonode.plugin.export.mpr import MprView
+from pulmonode.plugin.export.overlays import font
+
+_WIDTH, _HEIGHT, _BAR = 800, 576, 36
+_SIDE = _HEIGHT - 2 * _BAR
+_LEFT, _LINE, _LETTERS = _SIDE + 12, 18, 37
+_DETAIL = _WIDTH - _LEFT - 12
+_WHITE, _GRAY, _AMBER, _NIGHT = (255, 255, 255), (190, 200, 210), (255, 196, 0), (13, 24, 33)
+
+Line = tuple[str, tuple[int, int, int]]
+
+
+def key_images(report: ResultContext, view: MprView | None) -> list[NDArray[np.uint8]]:
+    pictures = [_summary(report, view)]
+    for index, finding in enumerate(report.findings):
+        assert view
+        pictures.append(picture := _sheet(report, f"{finding.label}: {finding.kind}"))
+        picture.paste(overlays.slice_through(view, index, _SIDE), (0, _BAR))
+        picture.paste(overlays.detail(view, index, _DETAIL), (_LEFT, _BAR + 12))
+        _write(picture, [(line, _WHITE) for line in facts(finding)], _LEFT, _BAR + _DETAIL + 24)
+    return [np.asarray(picture) for picture in pictures]
+
+
+def facts(finding: Finding) -> list[str]:
+    return [
+        f"{finding.long_axis_mm} x {finding.short_axis_mm} mm, mean {finding.mean_diameter_mm} mm",
+        f"{finding.volume_mm3:,.0f} mm³, {finding.mean_hu:.0f} HU",
+        *[f"Solid part {finding.solid_long_axis_mm} mm"] * bool(finding.solid_long_axis_mm),
+        f"Score {finding.score:.2f}",
+        *[str(finding.change)[:1].upper() + str(finding.change)[1:]] * bool(finding.change),
+    ]
+
+
+def _summary(report: ResultContext, view: MprView | None) -> Image.Image:
+    picture = _sheet(report, "NOT ANALYZED" if report.refusal else "Lung nodule summary")
+    lines: list[Line] = [
+        (line, _AMBER if line.startswith(("Warning", "NOT")) else _GRAY) for line in statements(report)
+    ]
+    if not view:
+        _write(picture, lines, 40, _HEIGHT // 3, 90)
+        return picture
+    picture.paste(overlays.overview(view, _SIDE), (0, _BAR))
+    for at, one in enumerate(report.findings, 1 + len(report.warnings)):
+        course = f", {one.change.course}" if one.change else ""
+        lines.insert(at, (f"{one.number}  {one.mean_diameter_mm} mm, {one.type}{course}", color_of(one)))
+    _write(picture, lines, _LEFT, _BAR + 10)
+    return picture
+
+
+def _sheet(report: ResultContext, title: str) -> Image.Image:
+    draw = ImageDraw.Draw(picture := Image.new("RGB", (_WIDTH, _HEIGHT)))
+    for top in (0, _HEIGHT - _BAR):
+        draw.rectangle((0, top, _WIDTH, top + _BAR - 1), _NIGHT)
+    draw.text((12, _BAR / 2), title, _WHITE, font(17, bold=True), "lm")
+    draw.text((_WIDTH - 12, _BAR / 2), PRODUCT, _GRAY, font(13), "rm")
+    draw.text((_WIDTH / 2, _HEIGHT - _BAR / 2), report.stamp, _AMBER, font(15, bold=True), "mm")
+    return picture
+
+
+def _write(picture: Image.Image, paragraphs: list[Line], left: int, top: int, letters: int = _LETTERS) -> None:
+    """What does not fit is left to the SR, and the picture says so."""
+    draw = ImageDraw.Draw(picture)
+    for text, color in paragraphs:
+        for line in wrap(text, letters):
+            if top > _HEIGHT - _BAR - 2 * _LINE:
+                draw.text((left, top), "Continued in the SR", _WHITE, font(13))
+                return
+            draw.text((left, top), line, color, font(13))
+            top += _LINE - 2
+        top += 5

@@ -1,0 +1,96 @@
+"""A scan as radiologists look at it: upright, in three planes, with the nodules' outlines."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from pulmonode.dicom_node import LUNG_WINDOW_HU
+from pulmonode.dicom_node.objects.context import Finding
+from pulmonode.dicom_node.objects.contours import contours
+from pulmonode.models.imaging.volume import Floats, Volume, regrid, upright
+
+
+class Plane(StrEnum):
+    """In the order of an upright volume's axes."""
+
+    AXIAL = "axial"
+    CORONAL = "coronal"
+    SAGITTAL = "sagittal"
+
+    @property
+    def axis(self) -> int:
+        return list(Plane).index(self)
+
+
+class Window(StrEnum):
+    LUNG = "lung"
+    MEDIASTINUM = "mediastinum"
+    BONE = "bone"
+
+
+LEVEL_AND_WIDTH_HU = {Window.LUNG: LUNG_WINDOW_HU, Window.MEDIASTINUM: (40, 400), Window.BONE: (400, 1800)}
+EDGES = {Plane.AXIAL: "RLAP", Plane.CORONAL: "RLHF", Plane.SAGITTAL: "APHF"}
+"""What lies at the left, right, top and bottom of a picture."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A finding's mask, with the index of its first voxel in the view."""
+
+    finding: Finding
+    mask: NDArray[np.bool_]
+    first: NDArray[np.intp]
+
+    def levels(self, plane: Plane) -> range:
+        return range(self.first[plane.axis], self.first[plane.axis] + self.mask.shape[plane.axis])
+
+    def outline(self, plane: Plane, level: int) -> list[Floats]:
+        """Closed lines of (x, y) in the picture's pixels."""
+        if level not in self.levels(plane):
+            return []
+        corner = np.delete(self.first, plane.axis)[::-1]
+        return [line + corner for line in contours(self.mask.take(level - self.first[plane.axis], plane.axis))]
+
+
+class MprView:
+    """The axes run to the feet, the back and the patient's left, however the patient lay. No voxel is copied."""
+
+    def __init__(self, source: Volume, findings: list[Finding]) -> None:
+        self.volume = _head_first(source)
+        self.shapes, self.centers = [], []
+        for finding in findings:
+            part = _head_first(Volume(finding.mask.astype(np.int16), source.crop(finding.box).affine))
+            first = np.round(self.volume.to_index(part.to_lps([0, 0, 0]))).astype(np.intp)
+            self.shapes.append(Shape(finding, part.hu > 0, first))
+            # The voxel of the mask nearest to its middle, on the slice of the long axis.
+            voxels = np.argwhere(finding.mask[finding.key_slice - finding.box[0].start])
+            middle = voxels[np.linalg.norm(voxels - voxels.mean(axis=0), axis=1).argmin()]
+            at = source.to_lps([finding.key_slice, *(middle + [side.start for side in finding.box[1:]])])
+            self.centers.append(np.round(self.volume.to_index(at)).astype(int))
+
+    def picture(self, plane: Plane, level: int, window: Window = Window.LUNG) -> Image.Image:
+        return gray(np.moveaxis(self.volume.hu, plane.axis, 0)[level], window)
+
+    def pixel_mm(self, plane: Plane) -> Floats:
+        """A pixel's width and height."""
+        return np.delete(self.volume.spacing_mm, plane.axis)[::-1]
+
+
+def gray(hu: NDArray[np.int16], window: Window = Window.LUNG) -> Image.Image:
+    return Image.fromarray(_grays(window)[hu.view(np.uint16)])
+
+
+@cache
+def _grays(window: Window) -> NDArray[np.uint8]:
+    level, width = LEVEL_AND_WIDTH_HU[window]
+    hu = np.arange(1 << 16, dtype=np.uint16).view(np.int16).astype(float)
+    return np.asarray(np.rint(255 * ((hu - level) / width + 0.5).clip(0, 1)).astype(np.uint8))
+
+
+def _head_first(volume: Volume) -> Volume:
+    turned = upright(volume)
+    return Volume(turned.hu[::-1], regrid(turned.affine, (-1, 1, 1), (len(turned.hu) - 1, 0, 0)))

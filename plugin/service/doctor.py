@@ -1,0 +1,119 @@
+"""Checks of everything that the service depends on. Each says what it found, or what to fix."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from pydicom import uid
+from sqlalchemy import func, select
+
+from pulmonode.dicom_node.net import qr_scu
+from pulmonode.dicom_node.net.commitment import COMMITMENT
+from pulmonode.dicom_node.net.storage_scu import CLASS_OF
+from pulmonode.plugin.audit import syslog
+from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.config.settings import Destination, Pacs, Remote, Settings
+from pulmonode.plugin.db.engine import FILE, Database
+from pulmonode.plugin.db.tables import Delivery, Job, JobState
+from pulmonode.plugin.service.broker import celery_app
+from pulmonode.plugin.service.console_process import check_certificate, open_port
+from pulmonode.plugin.service.lock import is_held
+
+
+def checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
+    for name, check in {"data folder": _folder, "database": _database, "broker": _broker, "ports": _ports}.items():
+        yield name, partial(check, settings)
+    yield "model and GPU", partial(_model, settings)
+    if not settings.destinations_by_name:
+        yield "destinations", lambda: "none, so results stay on this machine; add send_to to deliver them"
+    if settings.audit.repository:
+        yield "audit repository", partial(_repository, settings)
+    for name, remote in settings.remotes.items():
+        yield name, partial(_peer, settings, remote)
+
+
+def _folder(settings: Settings) -> str:
+    folder = next(path for path in (settings.data_dir, *settings.data_dir.parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UserError(f"cannot write in {folder} ({error.strerror}): run as the service's user") from error
+    if (free_gb := shutil.disk_usage(folder).free / 1e9) < settings.min_free_gb:
+        raise UserError(f"{free_gb:.1f} GB free, under min_free_gb, so images are refused: lower keep_images_days")
+    return f"{free_gb:.0f} GB free"
+
+
+def _database(settings: Settings) -> str:
+    if not settings.database_url and not (settings.data_dir / FILE).exists():
+        return "SQLite; `serve` will create it"
+    database = Database(settings)
+    if not database.schema:
+        return "empty; `serve` will set it up"
+    with database.read() as session:
+        failed = session.scalar(select(func.count()).where(Job.state == JobState.FAILED))
+        stuck = session.scalar(select(func.count()).where(Delivery.due_at.is_not(None), Delivery.error.is_not(None)))
+    if failed or stuck:
+        raise UserError(
+            f"{failed} jobs failed and {stuck} objects are undelivered: see `pulmonode jobs list --only ...`"
+        )
+    return f"{database.engine.name}, no failed job and no stuck delivery"
+
+
+def _broker(settings: Settings) -> str:
+    if not settings.broker_url:
+        return "a folder; needs no server"
+    with celery_app(settings).connection_for_write() as connection:
+        try:
+            connection.ensure_connection(max_retries=0, timeout=5)
+        except Exception as error:  # Each transport has errors of its own.
+            raise UserError(f"no answer from {connection.as_uri()} ({error}): start it, or mend broker_url") from error
+        return f"{connection.as_uri()} answers"
+
+
+def _ports(settings: Settings) -> str:
+    ports = dict.fromkeys(settings.listeners(), settings.host)
+    if settings.console.enabled:
+        check_certificate(settings.console)
+        ports |= {settings.http_port: settings.console.host} if settings.http_port else {}
+    if settings.data_dir.is_dir() and is_held(settings.lock_file):
+        return "the service is running"
+    for port, host in ports.items():
+        try:
+            open_port(host, port).close()
+        except OSError as error:
+            raise UserError(f"cannot listen on port {port} ({error.strerror}): choose another port or host") from error
+    return f"{', '.join(map(str, ports))} free"
+
+
+def _model(settings: Settings) -> str:
+    import torch
+
+    from pulmonode.plugin.analysis.analyzer import load_analyzer
+
+    pipeline = load_analyzer(settings).pipeline
+    if (device := pipeline.device).type == "cuda":
+        return f"model {pipeline.version} on {torch.cuda.get_device_name(device)}"
+    why = "no GPU is in use" if torch.version.cuda else "this torch is built without CUDA"
+    return f"model {pipeline.version} on the CPU ({why})"
+
+
+def _repository(settings: Settings) -> str:
+    syslog.send(settings, b"")
+    return "answers over TLS"
+
+
+def _peer(settings: Settings, remote: Remote) -> str:
+    needed: list[str] = []
+    if isinstance(remote, Destination):
+        needed = [CLASS_OF[kind] for kind in settings.kinds_for(remote)]
+        needed += [*[uid.KeyObjectSelectionDocumentStorage] * remote.reject_replaced, *[COMMITMENT] * remote.commitment]
+    elif isinstance(remote, Pacs):
+        needed = [qr_scu.FIND, qr_scu.MOVE if remote.method == "move" else qr_scu.GET]
+    if refused := settings.link(remote).refuses(needed):
+        raise UserError(f"it does not accept {', '.join(refused)}: enable that for {settings.ae_title} there")
+    calls_back = remote.method == "move" if isinstance(remote, Pacs) else getattr(remote, "commitment", False)
+    titles = {caller.ae_title for caller in (*settings.policy.senders, *settings.policy.readers)}
+    if calls_back and not titles & {"*", remote.address.ae_title}:
+        raise UserError(f"it has to call us back: add {remote.address.ae_title} to allowed_callers")
+    return "answers, and accepts what we need"

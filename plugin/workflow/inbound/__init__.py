@@ -1,0 +1,1 @@
+"""Intake, identity, and fetching from the PACS."""

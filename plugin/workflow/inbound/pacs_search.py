@@ -1,0 +1,81 @@
+"""A person's search of the PACS, which is audited whatever it finds."""
+
+from collections.abc import Callable, Sequence
+from datetime import date
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from pulmonode.dicom_node.net.qr_scu import FoundStudy, find_studies
+from pulmonode.plugin import audit
+from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.engine import Database
+from pulmonode.plugin.db.tables import JobState, Retrieval
+from pulmonode.plugin.workflow.inbound.retrievals import by_day
+
+Keys = dict[str, str]
+
+_MAX_DAYS = 40 * 366
+
+
+def criteria_for(
+    patient: str | None,
+    accession: str | None,
+    study: str | None,
+    first: date | None = None,
+    last: date | None = None,
+    listed: list[Keys] | None = None,
+) -> list[Keys]:
+    """The C-FIND queries to make. A period without an end runs to today."""
+    given = {"PatientID": patient, "AccessionNumber": accession, "StudyInstanceUID": study}
+    keys = {keyword: value.strip() for keyword, value in given.items() if value and value.strip()}
+    if last and not first:
+        raise UserError("a last date (--to) needs a first (--from)")
+    if first:
+        last = last or date.today()
+        if not 0 <= (last - first).days <= _MAX_DAYS:
+            raise UserError("the first date must not be after the last, nor more than 40 years before it")
+        if not keys and not listed:
+            return by_day(first, last)
+        keys["StudyDate"] = f"{first:%Y%m%d}-{last:%Y%m%d}"
+    if not keys and not listed:
+        raise UserError("say which studies: a patient ID, an accession number, a study UID or a first date")
+    return [keys | entry for entry in listed] if listed else [keys]
+
+
+def find(
+    database: Database,
+    settings: Settings,
+    criteria: list[Keys],
+    who: dict[str, Any],
+    progress: Callable[[str, int, int], None] = lambda what, done, total: None,
+) -> tuple[list[FoundStudy], list[Keys]]:
+    """The studies, each once, and the identifiers that matched none."""
+    if not settings.pacs:
+        raise UserError("there is no PACS: add a [pacs] section to the settings")
+    found: dict[str, FoundStudy] = {}
+    unmatched, done = [], 0
+    try:
+        for keys, studies in zip(criteria, find_studies(settings.link(settings.pacs), criteria), strict=True):
+            found |= {study.uid: study for study in studies}
+            if not studies and set(keys) != {"StudyDate"}:
+                unmatched.append(keys)
+            progress("querying", done := done + 1, len(criteria))
+    finally:
+        asked: dict[str, Any] = {
+            "pacs": str(settings.pacs.address),
+            "queries": len(criteria),
+            "first": criteria[0],
+            "last": criteria[-1],
+        }
+        with database.write() as session:
+            for study in [*found.values()] if found else [None]:
+                audit.record(session, audit.Action.QUERY, study, ok=done == len(criteria), **who | asked)
+    return list(found.values()), unmatched
+
+
+def unfinished_retrievals(session: Session, limit: int) -> Sequence[Retrieval]:
+    unfinished = select(Retrieval).where(Retrieval.state != JobState.DONE).order_by(Retrieval.error.is_(None))
+    return session.scalars(unfinished.limit(limit)).all()

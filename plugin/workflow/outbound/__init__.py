@@ -1,0 +1,1 @@
+"""Routing, deliveries and storage commitment."""

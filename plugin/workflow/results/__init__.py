@@ -1,0 +1,1 @@
+"""Jobs, revisions, holds, reviews, priors and retention."""

@@ -1,0 +1,82 @@
+"""A reader's verdicts become a new revision, which holds the accepted nodules alone."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from pulmonode import __version__
+from pulmonode.dicom_node.objects.context import ResultContext, Review
+from pulmonode.models.config import SIZE_RANGE_MM
+from pulmonode.plugin import audit
+from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.engine import Database
+from pulmonode.plugin.db.tables import Revision, Study, now
+from pulmonode.plugin.export.outputs import as_json, written
+from pulmonode.plugin.guidelines import with_guidance
+from pulmonode.plugin.workflow.results import revisions
+from pulmonode.plugin.workflow.results.revision_loader import LoadedRevision
+from pulmonode.plugin.workflow.worklist import find_study
+from pulmonode.schema.reasons import Status
+from pulmonode.schema.tracking import comparison_from
+
+
+def review(
+    database: Database,
+    settings: Settings,
+    open_revision: Callable[[int], LoadedRevision],
+    study_id: int,
+    seen: int,
+    accepted: Collection[int],
+    rejected: Collection[int],
+    who: dict[str, Any],
+) -> int:
+    """Returns the new revision's number. `seen` is the latest one that the reader saw, so none is overruled unseen."""
+    with database.read() as session:
+        study = find_study(session, study_id)
+        analysis = _reviewable(study, seen)
+        numbers = [nodule.number for nodule in analysis.nodules]
+        history, replaced = revisions.history_of(study), revisions.files_to_reject(study, settings)
+    if sorted([*accepted, *rejected]) != numbers:
+        raise UserError(f"accept or reject each of the {len(numbers)} nodules, once")
+    opened, comparison = open_revision(analysis.id), analysis.summary["comparison"]
+    report = ResultContext(
+        header=opened.stack.frames[0].image.header,
+        software_version=__version__,
+        model_version=analysis.model_version,
+        size_range_mm=SIZE_RANGE_MM,
+        min_score=analysis.summary["min_score"],
+        stack=opened.stack,
+        findings=[finding for finding in opened.findings if finding.number in accepted],
+        warnings=analysis.summary["warnings"],
+        revision=history.revision + 1,
+        predecessors=history.predecessors,
+        review=Review(who["actor"], now(), sorted(rejected)),
+        lungs_whole=analysis.summary["lungs_whole"],
+        comparison=comparison and comparison_from(comparison),
+    )
+    report = with_guidance(report, settings.guidance)
+    result = revisions.write_files(written(report, opened.volume, settings.outputs), study, replaced, settings)
+    summary = analysis.summary | as_json(report)
+    with database.write() as session:
+        analysis = _reviewable(study := find_study(session, study_id), seen)
+        for nodule in analysis.nodules:
+            nodule.accepted = nodule.number in accepted
+        facts: dict[str, Any] = {
+            "revision": analysis.number,
+            "accepted": sorted(accepted),
+            "rejected": sorted(rejected),
+        }
+        about: dict[str, Any] = {"series_uid": analysis.series.uid, "model_version": analysis.model_version}
+        audit.record(session, audit.Action.REVIEW, study, **who | about | facts)
+        revisions.issue(session, analysis.series, result, summary, analysis.fingerprint, settings, analysis.prior_id)
+    return report.revision
+
+
+def _reviewable(study: Study, seen: int) -> Revision:
+    if not study.analysis or study.analysis.status != Status.ANALYZED:
+        raise UserError("the study has no analysis to review")
+    if (study.job and study.job.due_at) or any(series.receiving and series.is_ct for series in study.series):
+        raise UserError("new images are being analysed: review the study when that is done")
+    if (latest := study.revisions[-1].number) != seen:
+        raise UserError(f"the result has changed from revision {seen} to {latest}: look at it again")
+    return study.analysis

@@ -1,0 +1,144 @@
+"""Record what a run decided: each series' verdict, and a new revision where the result has changed."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from pulmonode.dicom_node.objects.context import Predecessor
+from pulmonode.dicom_node.objects.rejection import build_rejection
+from pulmonode.dicom_node.series.spool import name_for, write_durably
+from pulmonode.plugin import audit
+from pulmonode.plugin.audit import Action
+from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.tables import NoduleRow, ResultObject, Revision, SeriesRow, Study, now
+from pulmonode.plugin.export.outputs import Encoded, History, Result, encode
+from pulmonode.plugin.workflow.results.holds import fetched_as_prior, should_hold
+from pulmonode.schema.reasons import NotAnalyzed, Status
+
+_ACTIONS = {Status.SKIPPED: Action.SKIP, Status.REFUSED: Action.REFUSE, Status.FAILED: Action.FAIL}
+
+
+def history_of(study: Study) -> History:
+    if not study.analysis:
+        return History()
+    objects = (item for revision in study.revisions for item in revision.objects)
+    centers = {nodule.tracking_uid: (nodule.x_mm, nodule.y_mm, nodule.z_mm) for nodule in study.analysis.nodules}
+    predecessors = {item.kind: Predecessor(item.series_uid, item.sop_uid) for item in objects}
+    return History(study.revisions[-1].number, predecessors, centers)
+
+
+def files_to_reject(study: Study, settings: Settings) -> dict[str, list[Path]]:
+    """The files of the last revision that went out, for each choice of kinds that some destination is told about."""
+    last = next((revision for revision in reversed(study.revisions) if not revision.held), None)
+    choices = [settings.kinds_for(one) for one in settings.destinations_by_name.values() if one.reject_replaced]
+    files = {
+        " ".join(kinds): [settings.data_dir / item.path for item in last.objects if item.kind in kinds]
+        for kinds in choices
+        if last
+    }
+    return {kinds: paths for kinds, paths in files.items() if paths}
+
+
+def write_files(result: Result, study: Study, rejected: dict[str, list[Path]], settings: Settings) -> Result:
+    """Write the result's objects, followed by rejection notes for the `rejected` files."""
+    notes = [replace(encode(build_rejection(paths)), rejects=kinds) for kinds, paths in rejected.items()]
+    result = replace(result, objects=[*result.objects, *notes])
+    for encoded in result.objects:
+        write_durably(settings.data_dir / _path(study, result, encoded), encoded.data)
+    return result
+
+
+def pass_over(session: Session, series: SeriesRow, refusal: NotAnalyzed) -> None:
+    if (series.status, series.reason) != (refusal.status, refusal.reason):
+        series.status, series.reason = refusal.status, refusal.reason
+        ok = refusal.status is Status.SKIPPED
+        why = {"reason": refusal.reason, "why": refusal.detail}
+        audit.record(session, _ACTIONS[refusal.status], series.study, ok=ok, series_uid=series.uid, **why)
+
+
+def issue(
+    session: Session,
+    series: SeriesRow,
+    result: Result,
+    summary: dict[str, Any],
+    fingerprint: str,
+    settings: Settings,
+    prior_id: int | None,
+) -> None:
+    """Add a revision whose files are written, and send it on its way or hold it."""
+    report, study = result.report, series.study
+    about: dict[str, Any] = {"series_uid": series.uid, "model_version": report.model_version}
+    if report.refusal:
+        pass_over(session, series, report.refusal)
+    elif not report.review:
+        series.status, series.reason = Status.ANALYZED, None
+        facts = {key: summary[key] for key in ("warnings", "min_score", "timings_s")}
+        audit.record(session, Action.ANALYZE, study, **about, nodules=len(report.findings), **facts)
+        if prior_id and report.comparison:  # It is in the trail of both studies.
+            why, prior = report.comparison.why_not, session.get_one(Study, prior_id)
+            audit.record(session, Action.COMPARE, study, ok=not why, **about, prior_uid=prior.uid, why=why)
+            audit.record(session, Action.COMPARE, prior, ok=not why, later_uid=study.uid)
+    nodules = [
+        NoduleRow(
+            number=finding.number,
+            tracking_uid=finding.tracking_uid,
+            score=finding.score,
+            volume_mm3=finding.volume_mm3,
+            diameter_mm=finding.mean_diameter_mm,
+            **dict(zip(("x_mm", "y_mm", "z_mm"), finding.center_lps_mm, strict=True)),
+        )
+        for finding in report.findings
+        if not report.review
+    ]
+    objects = [
+        ResultObject(
+            kind=encoded.kind,
+            series_uid=encoded.series_uid,
+            series_number=encoded.series_number,
+            series_description=encoded.series_description,
+            sop_class_uid=encoded.sop_class_uid,
+            sop_uid=encoded.sop_uid,
+            instance_number=encoded.instance_number,
+            rejects=encoded.rejects,
+            path=_path(study, result, encoded).as_posix(),
+        )
+        for encoded in result.objects
+    ]
+    held = should_hold(session, study, settings)
+    for_prior = held and fetched_as_prior(session, study)
+    awaits_review = settings.hold_for_review and not (report.review or report.refusal or for_prior)
+    held |= awaits_review
+    arrived = None if study.revisions else series.received_at
+    for earlier in study.revisions:
+        earlier.latest = earlier.awaits_review = False
+    study.revisions.append(
+        Revision(
+            held=held,
+            to_route=not held,
+            latest=True,
+            for_prior=for_prior,
+            prior_id=prior_id,
+            awaits_review=awaits_review,
+            reviewer=report.review and report.review.reviewer,
+            result_s=max((now() - arrived).total_seconds(), 0) if arrived else None,
+            number=report.revision,
+            series=series,
+            created_at=now(),
+            status=result.status,
+            model_version=report.model_version,
+            fingerprint=fingerprint,
+            summary=summary,
+            nodules=nodules,
+            objects=objects,
+        )
+    )
+    uids = {encoded.name: encoded.sop_uid for encoded in result.objects}
+    audit.record(session, Action.ISSUE, study, **about, revision=report.revision, status=result.status, objects=uids)
+    if held:
+        audit.record(session, Action.HOLD, study, revision=report.revision, for_review=awaits_review)
+
+
+def _path(study: Study, result: Result, encoded: Encoded) -> Path:
+    return Path("results", name_for(study.uid), f"r{result.report.revision}-{encoded.kind}-{encoded.sop_uid}.dcm")

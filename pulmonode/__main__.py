@@ -1,0 +1,3 @@
+from pulmonode.plugin.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Plain records that every part shares. They import nothing else of ours."""

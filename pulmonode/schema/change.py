@@ -1,0 +1,83 @@
+"""How the findings relate to those of the patient's earlier scan."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class IntervalChange(StrEnum):
+    NEW = "new"
+    STABLE = "stable"
+    GROWN = "grown"
+    SHRUNK = "shrunk"
+    NOT_COMPARED = "not compared"
+    """Its place lies outside the other scan."""
+    FAINT = "seen only below the threshold"
+    GONE = "no longer seen"
+
+
+@dataclass(frozen=True)
+class PriorMeasurement:
+    """A nodule as it is measured in the prior. `stable_days` is how long it had been stable by then."""
+
+    score: float
+    volume_mm3: float
+    mean_diameter_mm: float
+    type: str
+    solid_long_axis_mm: float | None
+    stable_days: int = 0
+
+
+@dataclass(frozen=True)
+class Change:
+    """`prior_center_lps_mm` is the nodule in the prior, or the place where it would be."""
+
+    course: IntervalChange
+    prior_center_lps_mm: tuple[float, ...]
+    prior: PriorMeasurement | None = None
+    volume_percent: float | None = None
+    diameter_mm: float | None = None
+    doubling_days: int | None = None
+
+    def __str__(self) -> str:
+        if self.volume_percent is None:
+            return self.course
+        doubling = f", doubling time {self.doubling_days} days" if self.doubling_days else ""
+        return f"{self.course}: {self.volume_percent:+.0f}% volume, {self.diameter_mm:+.1f} mm{doubling}"
+
+
+@dataclass(frozen=True)
+class UnmatchedPriorNodule:
+    """A nodule of the prior that is not among the findings. `center_lps_mm` is its place in the current scan."""
+
+    course: IntervalChange
+    side: str | None
+    mean_diameter_mm: float
+    center_lps_mm: tuple[float, ...]
+    prior_center_lps_mm: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Either `why_not`, or the prior's date and what became of its nodules."""
+
+    why_not: str | None = None
+    prior_study_uid: str | None = None
+    prior_date: str | None = None
+    days: int = 0
+    absent: list[UnmatchedPriorNodule] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        if self.why_not:
+            return f"No comparison: {self.why_not}."
+        fates = [
+            f" {course.capitalize()}: {', '.join(sizes)}."
+            for course in IntervalChange
+            if (
+                sizes := [
+                    f"{one.mean_diameter_mm} mm{f' ({one.side})' * bool(one.side)}"
+                    for one in self.absent
+                    if one.course == course
+                ]
+            )
+        ]
+        return f"Compared with the CT of {self.prior_date}, {self.days} days earlier.{''.join(fates)}"
