@@ -7,12 +7,22 @@ from pydicom import dcmread
 
 from pulmonode.plugin.analysis.analyzer import load_analyzer
 from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.clock import using
 from pulmonode.plugin.demo import phantom
 from pulmonode.plugin.demo.peers import StandInPacs
+from tests.clock import ManualClock
 from tests.support import shared
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def clock():
+    """The time of this process stands still until `clock.advance(seconds)`."""
+    manual = ManualClock()
+    with using(manual):
+        yield manual
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,9 @@
 """The SQL tables. A change here needs a revision in migrations/."""
 
+from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.tables.accounts import Account, Token
 from pulmonode.plugin.db.tables.audit import AuditEvent, Forwarded
-from pulmonode.plugin.db.tables.base import Base, now
+from pulmonode.plugin.db.tables.base import Base
 from pulmonode.plugin.db.tables.deliveries import DELIVERY_PENDING, Delivery
 from pulmonode.plugin.db.tables.jobs import Job, JobState
 from pulmonode.plugin.db.tables.results import NoduleRow, ResultObject, Revision

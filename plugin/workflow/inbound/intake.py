@@ -19,8 +19,9 @@ from pulmonode.plugin import audit
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.clock import later, now
 from pulmonode.plugin.db.engine import Database
-from pulmonode.plugin.db.tables import JobState, RetrievalOrigin, SeriesRow, Study, now
+from pulmonode.plugin.db.tables import JobState, RetrievalOrigin, SeriesRow, Study
 from pulmonode.plugin.workflow.inbound.prefetch import may_show_lungs
 from pulmonode.plugin.workflow.results import holds, jobs
 from pulmonode.schema.reasons import Reason, Status
@@ -180,11 +181,11 @@ class Intake:
             and text(arrival.header, "PatientID")
             and may_show_lungs(text(arrival.header, "StudyDescription"), settings)
         ):
-            study.prior_until, study.prior_note = jobs.later(settings.priors.wait_s), None
+            study.prior_until, study.prior_note = later(settings.priors.wait_s), None
 
     def _close(self, session: Session, series: SeriesRow, sent: int | None, ending: str, idle_s: float) -> None:
         series.receiving, series.study.images_at = False, now()
-        series.received_at = jobs.later(-idle_s)
+        series.received_at = later(-idle_s)
         held = len(self._spool.files(series.study.uid, series.uid))
         audit.record(
             session,
@@ -199,7 +200,7 @@ class Intake:
         )
         log.info("study %d: series %d holds %d instances (%s)", series.study_id, series.id, held, ending)
         if series.is_ct:
-            jobs.reopen(session, series.study, jobs.later(self._settings.quiet_s - idle_s))
+            jobs.reopen(session, series.study, later(self._settings.quiet_s - idle_s))
         elif series.status is None:
             series.status, series.reason = Status.SKIPPED, Reason.NOT_CT
             audit.record(session, Action.SKIP, series.study, series_uid=series.uid, reason=Reason.NOT_CT)

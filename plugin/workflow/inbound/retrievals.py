@@ -18,9 +18,9 @@ from pulmonode.plugin import audit
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import Pacs, Settings
+from pulmonode.plugin.db.clock import back_off
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import JobState, Retrieval, RetrievalOrigin, Study, now
-from pulmonode.plugin.workflow.outbound.outbox import back_off
 from pulmonode.plugin.workflow.results import holds, jobs
 
 MAX_ATTEMPTS = 5

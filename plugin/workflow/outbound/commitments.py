@@ -10,10 +10,10 @@ from pulmonode.dicom_node.net.association import PeerError
 from pulmonode.dicom_node.net.commitment import CommitmentResult
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.clock import back_off, later
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import Delivery, now
-from pulmonode.plugin.workflow.outbound.outbox import back_off, note_outcome
-from pulmonode.plugin.workflow.results.jobs import later
+from pulmonode.plugin.workflow.outbound.outbox import note_outcome
 
 _BATCH = 100
 _RETRY_S = 30

@@ -1,7 +1,6 @@
 """Deliver result objects to one destination, and try again until it has them."""
 
 import logging
-from datetime import datetime
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, contains_eager
@@ -10,18 +9,14 @@ from pulmonode.dicom_node.net.storage_scu import send
 from pulmonode.plugin import audit
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.clock import back_off
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import AuditEvent, Delivery, ResultObject, Revision, now
 from pulmonode.plugin.workflow.outbound.routing import NOTE
-from pulmonode.plugin.workflow.results.jobs import later
 
 _BATCH = 50
 
 log = logging.getLogger(__name__)
-
-
-def back_off(attempts: int, most_s: float = 30) -> datetime:
-    return later(min(2 ** min(attempts - 1, 20), most_s))
 
 
 def deliver_due(database: Database, settings: Settings, name: str) -> None:

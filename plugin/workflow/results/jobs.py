@@ -1,18 +1,15 @@
 """A job's life. SQL holds the truth; a broker message only says that a job may be worth claiming."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from uuid import uuid4
 
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
-from pulmonode.plugin.db.tables import Job, JobState, Retrieval, SeriesRow, Study, now
+from pulmonode.plugin.db.clock import later, now
+from pulmonode.plugin.db.tables import Job, JobState, Retrieval, SeriesRow, Study
 
 MAX_ATTEMPTS = 5  # A sound job is also hit by restarts and kills that it did not cause.
-
-
-def later(seconds: float) -> datetime:
-    return now() + timedelta(seconds=seconds)
 
 
 def reopen(session: Session, study: Study, quiet_at: datetime) -> None:

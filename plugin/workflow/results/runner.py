@@ -12,6 +12,7 @@ from pulmonode.plugin.analysis.analyzer import Analyzer
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.clock import later
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import Job, JobState
 from pulmonode.plugin.workflow.results import jobs
@@ -52,7 +53,7 @@ class Runner:
         def extend(seconds: float) -> None:
             with self._database.write() as session:
                 if job := jobs.if_lease_owned(session, claimed):
-                    job.due_at = jobs.later(seconds)
+                    job.due_at = later(seconds)
 
         def renew() -> None:
             while not over.wait(self._settings.lease_s / 3):
