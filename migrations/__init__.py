@@ -1,3 +1,3 @@
 """Alembic revisions, applied when the service starts."""
 
-SCHEMA = "0003"
+SCHEMA = "0004"

@@ -2,7 +2,6 @@
 
 from copy import copy
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -11,51 +10,15 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.valuerep import format_number_as_ds
 
+from pulmonode import __version__
 from pulmonode.dicom_node import PRODUCT
 from pulmonode.dicom_node.identity import identity
 from pulmonode.dicom_node.series.files import text
 from pulmonode.dicom_node.series.frames import Frame
 from pulmonode.dicom_node.series.stack import Stack
-from pulmonode.schema.change import Change, Comparison
+from pulmonode.schema.findings import Finding, Findings
 from pulmonode.schema.reasons import NotAnalyzed
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A nodule. Its mask covers `box` of the stack's voxels, and `key_slice` holds its long axis.
-
-    It keeps its number through a review, whichever others are rejected.
-    """
-
-    number: int
-    tracking_uid: str
-    score: float
-    center_lps_mm: tuple[float, ...]
-    volume_mm3: float
-    long_axis_mm: float
-    short_axis_mm: float
-    mean_hu: float
-    side: str | None
-    type: str
-    solid_volume_mm3: float | None
-    solid_long_axis_mm: float | None
-    calcified: bool
-    key_slice: int
-    box: tuple[slice, ...]
-    mask: NDArray[np.bool_]
-    change: Change | None = None
-
-    @property
-    def kind(self) -> str:
-        return ", ".join(filter(None, [self.type, "calcified" * self.calcified, self.side and f"{self.side} lung"]))
-
-    @property
-    def label(self) -> str:
-        return f"Nodule {self.number}"
-
-    @property
-    def mean_diameter_mm(self) -> float:
-        return round((self.long_axis_mm + self.short_axis_mm) / 2, 1)
+from pulmonode.schema.segment import Segment
 
 
 @dataclass(frozen=True)
@@ -65,55 +28,37 @@ class Predecessor:
 
 
 @dataclass(frozen=True)
-class Guidance:
-    system: str
-    category: str | None
-    advice: str
-
-    def __str__(self) -> str:
-        category = f" category {self.category}" if self.category else ""
-        return f"Suggestion by size alone, for a reader to judge. {self.system}{category}: {self.advice}."
-
-
-@dataclass(frozen=True)
-class Review:
-    """A reader's decision. The report's findings are the accepted ones, and `rejected` has the others' numbers."""
-
-    reviewer: str
-    time_utc: datetime
-    rejected: list[int]
-
-    def __str__(self) -> str:
-        rejected = f" Rejected and left out: {', '.join(map(str, self.rejected))}." if self.rejected else ""
-        return f"Reviewed by {self.reviewer} on {self.time_utc:%Y-%m-%d at %H:%M} UTC.{rejected}"
-
-
-@dataclass(frozen=True)
 class ResultContext:
-    """One revision of a study's result: the findings in a stack, or a refusal. Predecessors are by kind."""
+    """One revision of a study's result, with the source that it is written for.
 
+    `segments` are by the nodules' numbers, and `predecessors` by kind. A refusal has no stack.
+    """
+
+    findings: Findings
     header: Dataset
-    software_version: str
-    model_version: str
     size_range_mm: tuple[int, int]
-    min_score: float
     stack: Stack | None = None
-    findings: list[Finding] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    refusal: NotAnalyzed | None = None
+    segments: dict[int, Segment] = field(default_factory=dict)
     revision: int = 1
     predecessors: dict[str, Predecessor] = field(default_factory=dict)
-    review: Review | None = None
-    lungs_whole: bool = False
-    comparison: Comparison | None = None
-    guidance: Guidance | None = None
+
+    @property
+    def nodules(self) -> list[Finding]:
+        return self.findings.nodules
+
+    @property
+    def refusal(self) -> NotAnalyzed | None:
+        return self.findings.refusal
 
     @property
     def stamp(self) -> str:
         """What every picture says."""
-        replaces = f", replaces {self.revision - 1}" * (self.revision > 1)
-        revision = f"Revision {self.revision}{replaces}{', reviewed' * bool(self.review)}"
-        return f"{revision}: unverified research output, not for diagnosis"
+        parts = [f"Revision {self.revision}"]
+        if self.revision > 1:
+            parts.append(f"replaces {self.revision - 1}")
+        if self.findings.review:
+            parts.append("reviewed")
+        return f"{', '.join(parts)}: unverified research output, not for diagnosis"
 
     @cached_property
     def identity(self) -> Dataset:
@@ -126,12 +71,12 @@ class ResultContext:
 
     @property
     def algorithm_version(self) -> str:
-        return f"{self.software_version} model {self.model_version}"
+        return f"{__version__} model {self.findings.model_version}"
 
     def new_series(self, number: int, what: str) -> dict[str, Any]:
         """The arguments that every highdicom object takes. Viewers show the description, so it says the most."""
         replaces = f" r{self.revision} replaces r{self.revision - 1}" if self.revision > 1 else ""
-        kind = "research, reviewed" if self.review else "research"
+        kind = "research, reviewed" if self.findings.review else "research"
         return {
             "series_instance_uid": uid.generate_uid(None),
             "sop_instance_uid": uid.generate_uid(None),

@@ -9,11 +9,13 @@ import numpy as np
 from pydicom import Dataset, uid
 
 from pulmonode.dicom_node import LUNG_WINDOW_HU
-from pulmonode.dicom_node.objects.context import Finding, ResultContext, decimals, frame_numbers, reference_to, sop_uids
+from pulmonode.dicom_node.objects.context import ResultContext, decimals, frame_numbers, reference_to, sop_uids
 from pulmonode.dicom_node.objects.contours import contours
 from pulmonode.dicom_node.objects.pictures import new_object
 from pulmonode.dicom_node.series.files import Image, text
 from pulmonode.dicom_node.series.frames import Frame
+from pulmonode.schema.findings import Finding
+from pulmonode.schema.segment import Segment
 
 _LAYER = "PULMONODE"
 _GOLD = (255, 196, 0)
@@ -49,12 +51,12 @@ def build_gsps(report: ResultContext) -> Dataset:
     notice = hd.pr.TextObject(
         report.stamp, "DISPLAY", bounding_box=(0.02, 0.94, 0.98, 0.99), text_justification="CENTER"
     )
-    state.GraphicAnnotationSequence = [_item(GraphicLayer=_LAYER, TextObjectSequence=[notice])] + [
-        _annotation(finding, level, frames[level])
-        for finding in report.findings
-        for level in range(finding.box[0].start, finding.box[0].stop)
-        if finding.mask[level - finding.box[0].start].any()
-    ]
+    state.GraphicAnnotationSequence = [_item(GraphicLayer=_LAYER, TextObjectSequence=[notice])]
+    for finding in report.nodules:
+        segment = report.segments[finding.number]
+        for index in segment.slice_indices:
+            if segment.mask_in(index).any():
+                state.GraphicAnnotationSequence.append(_annotation(finding, segment, index, frames[index]))
     return state
 
 
@@ -76,12 +78,12 @@ def _set_window(state: Dataset, frames: list[Frame]) -> None:
         state.SoftcopyVOILUTSequence.append(window)
 
 
-def _annotation(finding: Finding, level: int, frame: Frame) -> Dataset:
-    corner = [finding.box[2].start, finding.box[1].start]
-    lines = [line + corner for line in contours(finding.mask[level - finding.box[0].start])]
+def _annotation(finding: Finding, segment: Segment, slice_index: int, frame: Frame) -> Dataset:
+    corner = [segment.box[2].start, segment.box[1].start]
+    lines = [line + corner for line in contours(segment.mask_in(slice_index))]
     tracking: dict[str, Any] = {"tracking_id": finding.label, "tracking_uid": finding.tracking_uid}
     words = f"{finding.label}: {finding.mean_diameter_mm} mm" + (f", {finding.change.course}" if finding.change else "")
-    anchor = min(finding.box[2].stop + _LABEL_GAP_PIXELS, frame.shape[1]), float(finding.box[1].start)
+    anchor = min(segment.box[2].stop + _LABEL_GAP_PIXELS, frame.shape[1]), float(segment.box[1].start)
     return _item(
         GraphicLayer=_LAYER,
         ReferencedImageSequence=_references([frame]),

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.sr.codedict import codes
 
-from pulmonode.dicom_node import DISCLAIMER
 from pulmonode.dicom_node.objects.context import ResultContext
+from pulmonode.schema import DISCLAIMER
 
 
 def build_key_images(report: ResultContext, pictures: Sequence[NDArray[np.uint8]]) -> list[Dataset]:

@@ -13,10 +13,11 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from pulmonode.dicom_node import PRODUCT
-from pulmonode.dicom_node.objects.context import Finding, ResultContext, frame_numbers, reference_to, sop_uids
+from pulmonode.dicom_node.objects.context import ResultContext, frame_numbers, reference_to, sop_uids
 from pulmonode.dicom_node.series.frames import Frame
 from pulmonode.dicom_node.series.pixels import is_lossy
 from pulmonode.dicom_node.series.stack import Stack
+from pulmonode.schema.findings import Finding
 
 _REPLACED = Code("121360", "DCM", "Replaced report")
 _FRAME_MACROS = ("PlanePositionSequence", "SegmentIdentificationSequence")
@@ -59,14 +60,13 @@ def read_masks(path: Path, stack: Stack) -> list[tuple[tuple[slice, ...], NDArra
 def build_seg(report: ResultContext) -> hd.seg.Segmentation:
     """One segment for each finding, in their order, with frames only where there is an outline."""
     assert report.stack
-    levels = sorted(
-        {level for finding in report.findings for level in range(finding.box[0].start, finding.box[0].stop)}
-    )
-    frames = [report.stack.frames[level] for level in levels]
+    segments = [report.segments[finding.number] for finding in report.nodules]
+    slice_indices = sorted({index for segment in segments for index in segment.slice_indices})
+    frames = [report.stack.frames[index] for index in slice_indices]
     labels = np.zeros((len(frames), *frames[0].shape), np.uint8)
-    for number, finding in enumerate(report.findings, 1):
-        first = levels.index(finding.box[0].start)
-        labels[first : first + len(finding.mask), finding.box[1], finding.box[2]][finding.mask] = number
+    for number, segment in enumerate(segments, 1):
+        first = slice_indices.index(segment.box[0].start)
+        labels[first : first + len(segment.mask), segment.box[1], segment.box[2]][segment.mask] = number
 
     # Each frame goes in as a single-frame image of its own, so enhanced and classic CT take one path.
     sources = [report.source_slice(frame) for frame in frames]
@@ -77,7 +77,7 @@ def build_seg(report: ResultContext) -> hd.seg.Segmentation:
         source_images=sources,
         pixel_array=labels,
         segmentation_type="BINARY",
-        segment_descriptions=[_describe(report, *item) for item in enumerate(report.findings, 1)],
+        segment_descriptions=[_describe(report, *item) for item in enumerate(report.nodules, 1)],
         pixel_measures=hd.PixelMeasuresSequence(
             first_source.PixelSpacing, first_source.SliceThickness, first_source.SpacingBetweenSlices
         ),

@@ -8,9 +8,11 @@ from pydicom import Dataset, uid
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from pulmonode.dicom_node import DISCLAIMER, PRODUCT
-from pulmonode.dicom_node.objects.context import Finding, ResultContext, frame_numbers, reference_to, sop_uids
+from pulmonode.dicom_node import PRODUCT
+from pulmonode.dicom_node.objects.context import ResultContext, frame_numbers, reference_to, sop_uids
 from pulmonode.dicom_node.series.files import text
+from pulmonode.schema import DISCLAIMER
+from pulmonode.schema.findings import Finding
 
 _DEVICE_UID = "2.25.145839027761934502817366459120384756201"
 _PRIVATE = "99PULMONODE"
@@ -51,8 +53,8 @@ def _summary(report: ResultContext) -> str:
             f"NOT ANALYZED ({report.refusal.reason}): {report.refusal.detail}. "
             "This says nothing about whether there are nodules."
         )
-    count = len(report.findings)
-    verb = "accepted" if report.review and (count or report.review.rejected) else "detected"
+    count = len(report.nodules)
+    verb = "accepted" if report.findings.review and (count or report.findings.review.rejected) else "detected"
     found = f"{count} nodule candidate{'s' * (count > 1)} {verb}" if count else f"No candidates {verb}"
     searched = "The search covers nodules and masses of {} to {} mm.".format(*report.size_range_mm)
     return f"{found}; this does not exclude {'other ' * bool(count)}nodules. {searched}"
@@ -60,8 +62,8 @@ def _summary(report: ResultContext) -> str:
 
 def statements(report: ResultContext) -> list[str]:
     """What every form of the report says in words."""
-    more = map(str, filter(None, [report.review, report.comparison, report.guidance]))
-    return [_summary(report), *(f"Warning: {warning}." for warning in report.warnings), *more]
+    more = map(str, filter(None, [report.findings.review, report.findings.comparison, report.findings.guidance]))
+    return [_summary(report), *(f"Warning: {warning}." for warning in report.findings.warnings), *more]
 
 
 def build_sr(report: ResultContext, seg: Dataset | None) -> Dataset:
@@ -75,10 +77,10 @@ def build_sr(report: ResultContext, seg: Dataset | None) -> Dataset:
     groups: list[Any] = []
     library = []
     if report.stack:
-        levels = [finding.key_slice for finding in report.findings] or [0]
-        frames = {report.stack.frames[level].image: report.stack.frames[level] for level in levels}
+        key_slices = [report.segments[finding.number].key_slice for finding in report.nodules] or [0]
+        frames = {report.stack.frames[index].image: report.stack.frames[index] for index in key_slices}
         library = [report.source_slice(frame) for frame in frames.values()]
-    for number, finding in enumerate(report.findings, 1):
+    for number, finding in enumerate(report.nodules, 1):
         assert seg
         groups += [_volume_group(report, number, finding, seg), _box_group(report, finding)]
     images = library or [report.source(report.header)]
@@ -123,9 +125,9 @@ def _content(groups: list[Any], library: list[Dataset]) -> hd.sr.MeasurementRepo
 
 
 def _summary_items(report: ResultContext) -> list[hd.sr.ContentItem]:
-    outcome = _NOT_ANALYZED if report.refusal else _FOUND if report.findings else _CLEAR
-    number = text(report.header, "SeriesNumber")
-    source = [f"Source: series {number}."] if number.isascii() and number.isdigit() else []
+    outcome = _NOT_ANALYZED if report.refusal else _FOUND if report.nodules else _CLEAR
+    number = report.findings.series_number
+    source = [] if number is None else [f"Source: series {number}."]
     lines = (*statements(report), *source, DISCLAIMER)
     return [
         hd.sr.CodeContentItem(_CAD_SUMMARY, outcome, relationship_type="CONTAINS"),
@@ -179,10 +181,9 @@ def _volume_group(
 
 def _box_group(report: ResultContext, finding: Finding) -> hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations:
     assert report.stack
-    frame = report.stack.frames[finding.key_slice]
-    pixels = np.argwhere(finding.mask[finding.key_slice - finding.box[0].start]) + [
-        side.start for side in finding.box[1:]
-    ]
+    segment = report.segments[finding.number]
+    frame = report.stack.frames[segment.key_slice]
+    pixels = segment.pixels_in(segment.key_slice)
     margin = np.round(_BOX_MARGIN_MM / frame.pixel_mm)
     top, left = np.maximum(pixels.min(axis=0) - margin, 0)
     bottom, right = np.minimum(pixels.max(axis=0) + 1 + margin, frame.shape)
@@ -210,7 +211,9 @@ def _site(finding: Finding) -> hd.sr.FindingSite:
 
 
 def _algorithm(report: ResultContext) -> hd.sr.AlgorithmIdentification:
-    return hd.sr.AlgorithmIdentification(PRODUCT, report.algorithm_version, [f"min_score={report.min_score:g}"])
+    return hd.sr.AlgorithmIdentification(
+        PRODUCT, report.algorithm_version, [f"min_score={report.findings.min_score:g}"]
+    )
 
 
 def _predecessors(report: ResultContext) -> list[Dataset] | None:

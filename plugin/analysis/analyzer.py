@@ -2,17 +2,16 @@
 
 import logging
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from pydicom import uid
 
-from pulmonode import __version__
-from pulmonode.dicom_node import DISCLAIMER
-from pulmonode.dicom_node.identity import OrderIdentity
-from pulmonode.dicom_node.objects.context import Finding, ResultContext
+from pulmonode.dicom_node.identity import OrderIdentity, age_years
+from pulmonode.dicom_node.objects.context import ResultContext
 from pulmonode.dicom_node.objects.seg import load_standard
+from pulmonode.dicom_node.provenance import descriptions_of, image_number_of, provenance_of
 from pulmonode.dicom_node.series.files import Series
 from pulmonode.models.config import SIZE_RANGE_MM
 from pulmonode.models.imaging.volume import Volume
@@ -25,11 +24,13 @@ from pulmonode.plugin.analysis.series_selection import Scan, Selection, select
 from pulmonode.plugin.config.choices import DEFAULT_OUTPUTS, Output
 from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import GuidanceRule, SelectionRules, Settings
-from pulmonode.plugin.export.outputs import History, Result, as_json, written
+from pulmonode.plugin.export.outputs import History, Result, written
 from pulmonode.plugin.guidelines import with_guidance
 from pulmonode.plugin.service import malloc_tuning
 from pulmonode.schema.change import Comparison
-from pulmonode.schema.reasons import NotAnalyzed, Reason, Status
+from pulmonode.schema.findings import Finding, Findings, Provenance
+from pulmonode.schema.reasons import NotAnalyzed, Reason
+from pulmonode.schema.segment import Segment, mean_diameter_mm
 from pulmonode.schema.tracking import NO_PRIOR, TrackedNodule
 
 OpenPrior = Callable[[], Prior | str]
@@ -47,46 +48,67 @@ class Analyzer:
     guidance: list[GuidanceRule] = field(default_factory=list)
 
     def result(
-        self, selection: Selection, timer: Timer, history: History, open_prior: OpenPrior = lambda: NO_PRIOR
+        self,
+        selection: Selection,
+        timer: Timer,
+        history: History,
+        open_prior: OpenPrior = lambda: NO_PRIOR,
+        source: str | None = None,
     ) -> Result:
         """The result of a selection that has a subject. A fault of ours gives a failure report, never a clear one."""
         assert selection.subject
-        blank = ResultContext(
+        provenance = provenance_of(selection.header, source)
+        context = partial(
+            ResultContext,
             header=selection.header,
-            software_version=__version__,
-            model_version=self.pipeline.version,
             size_range_mm=SIZE_RANGE_MM,
-            min_score=self.min_score,
             revision=history.revision + 1,
             predecessors=history.predecessors,
         )
         if not (scan := selection.scan):
-            return self._written(replace(blank, refusal=selection.excluded_series[selection.subject.uid]), None, timer)
+            refusal = selection.excluded_series[selection.subject.uid]
+            return self._written(context(self.not_analyzed(provenance, refusal)), None, timer)
         try:
-            nodules = self.pipeline.nodules(scan.source, scan.chest, self.min_score, timer)
-            earlier = dict(history.centers_lps_mm)
-            findings = [
-                _finding(number, nodule, scan, _take_tracking_uid(nodule, earlier))
-                for number, nodule in enumerate(nodules, 1)
-            ]
-            warnings = scan.warnings
-            if len(nodules) == MAX_NODULES and self.min_score > 0:
-                warnings.append(f"only the {MAX_NODULES} best candidates are listed")
-            with timer("compare"):
-                findings, comparison = self._compared(scan, findings, open_prior)
-            report = replace(
-                blank,
-                stack=scan.stack,
-                findings=findings,
-                warnings=warnings,
-                lungs_whole=scan.chest.lungs_whole,
-                comparison=comparison,
-            )
-            return self._written(with_guidance(report, self.guidance), scan.source, timer)
+            findings, segments = self._analyze(scan, provenance, timer, history, open_prior)
+            return self._written(context(findings, stack=scan.stack, segments=segments), scan.source, timer)
         except Exception as error:
             log.error("analysis failed: %s", describe(error))
             failure = NotAnalyzed(Reason.INTERNAL_ERROR, f"{type(error).__name__} during the analysis")
-            return self._written(replace(blank, refusal=failure), None, timer)
+            return self._written(context(self.not_analyzed(provenance, failure)), None, timer)
+
+    def not_analyzed(self, provenance: Provenance, why: NotAnalyzed) -> Findings:
+        return replace(self._blank(provenance), status=why.status, reason=why.reason, detail=why.detail)
+
+    def _blank(self, provenance: Provenance) -> Findings:
+        return Findings(**asdict(provenance), model_version=self.pipeline.version, min_score=self.min_score)
+
+    def _analyze(
+        self, scan: Scan, provenance: Provenance, timer: Timer, history: History, open_prior: OpenPrior
+    ) -> tuple[Findings, dict[int, Segment]]:
+        found = self.pipeline.nodules(scan.source, scan.chest, self.min_score, timer)
+        earlier = dict(history.centers_lps_mm)
+        nodules = []
+        segments = {}
+        for number, nodule in enumerate(found, 1):
+            key_slice = round(scan.source.to_index(nodule.measures.axes.long_ends_lps_mm[0])[0])
+            segments[number] = Segment(nodule.outline.box, nodule.outline.mask, key_slice)
+            image_number = image_number_of(scan.stack.frames[key_slice].image.header)
+            nodules.append(_finding(number, nodule, image_number, _take_tracking_uid(nodule, earlier)))
+        warnings = scan.warnings
+        if len(nodules) == MAX_NODULES and self.min_score > 0:
+            warnings.append(f"only the {MAX_NODULES} best candidates are listed")
+        with timer("compare"):
+            nodules, comparison = self._compared(scan, nodules, open_prior)
+        findings = replace(
+            self._blank(provenance),
+            warnings=warnings,
+            slice_thickness_mm=scan.stack.thickness_mm,
+            slices=len(scan.source.hu),
+            lungs_whole=scan.chest.lungs_whole,
+            nodules=nodules,
+            comparison=comparison,
+        )
+        return with_guidance(findings, self.guidance, descriptions_of(scan.header), age_years(scan.header)), segments
 
     def open_prior(
         self, study: list[Series], known: list[TrackedNodule], patient: OrderIdentity | None = None
@@ -108,24 +130,6 @@ class Analyzer:
         with timer("write"):
             return written(report, volume, self.outputs)
 
-    def summary(self, outcome: ResultContext | NotAnalyzed, timings_s: dict[str, float]) -> dict[str, Any]:
-        """The content of findings.json."""
-        refusal, report = (outcome, None) if isinstance(outcome, NotAnalyzed) else (outcome.refusal, outcome)
-        return {
-            "status": refusal.status if refusal else Status.ANALYZED,
-            "reason": refusal and refusal.reason,
-            "detail": refusal and refusal.detail,
-            "warnings": report.warnings if report else [],
-            "slice_thickness_mm": report.stack.thickness_mm if report and report.stack else None,
-            "slices": len(report.stack.frames) if report and report.stack else None,
-            "model_version": self.pipeline.version,
-            "min_score": self.min_score,
-            "lungs_whole": bool(report and report.lungs_whole),
-            **as_json(report),
-            "timings_s": {step: round(seconds, 3) for step, seconds in timings_s.items()},
-            "notice": DISCLAIMER,
-        }
-
 
 def load_analyzer(settings: Settings) -> Analyzer:
     malloc_tuning.reuse_memory()
@@ -141,8 +145,9 @@ def load_analyzer(settings: Settings) -> Analyzer:
     )
 
 
-def _finding(number: int, nodule: Nodule, scan: Scan, tracking_uid: str) -> Finding:
-    measures, core = nodule.measures, nodule.measures.solid_core
+def _finding(number: int, nodule: Nodule, image_number: int | None, tracking_uid: str) -> Finding:
+    measures = nodule.measures
+    core = measures.solid_core
     return Finding(
         number=number,
         tracking_uid=tracking_uid,
@@ -151,15 +156,14 @@ def _finding(number: int, nodule: Nodule, scan: Scan, tracking_uid: str) -> Find
         volume_mm3=round(measures.volume_mm3, 1),
         long_axis_mm=round(measures.axes.long_mm, 1),
         short_axis_mm=round(measures.axes.short_mm, 1),
+        mean_diameter_mm=mean_diameter_mm(measures.axes.long_mm, measures.axes.short_mm),
         mean_hu=float(round(measures.mean_hu)),
         side=nodule.side,
         type=measures.type,
         solid_volume_mm3=round(core.volume_mm3, 1) if core else None,
         solid_long_axis_mm=round(core.long_axis_mm, 1) if core else None,
         calcified=measures.calcified,
-        key_slice=round(scan.source.to_index(measures.axes.long_ends_lps_mm[0])[0]),
-        box=nodule.outline.box,
-        mask=nodule.outline.mask,
+        image_number=image_number,
     )
 
 

@@ -1,16 +1,17 @@
 """Analyse studies that lie in folders, and write each series' findings.json and DICOM results."""
 
-import json
+import os
 import re
 import time
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from pydicom import Dataset
 
 from pulmonode.dicom_node.identity import conflict, patient_of, person_of, scanned_at
+from pulmonode.dicom_node.provenance import provenance_of
 from pulmonode.dicom_node.series.files import Series
 from pulmonode.dicom_node.series.spool import name_for
 from pulmonode.models.timing import Timer
@@ -18,10 +19,11 @@ from pulmonode.plugin.analysis.analyzer import Analyzer
 from pulmonode.plugin.analysis.comparison import Prior
 from pulmonode.plugin.analysis.series_selection import select
 from pulmonode.plugin.export.outputs import History
-from pulmonode.schema.tracking import NO_PRIOR, SWITCHED_OFF, known_from
+from pulmonode.schema.findings import Findings
+from pulmonode.schema.tracking import NO_PRIOR, SWITCHED_OFF, tracked_nodules
 
-Done = tuple[Series, dict[str, Any]]
-"""An analysed series, and its findings.json."""
+Done = tuple[Series, Findings]
+"""An analysed series, and its result."""
 
 
 def oldest_first(studies: Iterable[list[Series]]) -> list[list[Series]]:
@@ -30,33 +32,39 @@ def oldest_first(studies: Iterable[list[Series]]) -> list[list[Series]]:
 
 def analyze_study(
     analyzer: Analyzer, study: list[Series], out: Path, headers_s: float, done: Sequence[Done] | None = ()
-) -> dict[str, dict[str, Any]]:
-    """Each series' findings.json, by its UID. `headers_s` is the time that finding the study's files took.
+) -> dict[str, Findings]:
+    """Each series' result, by its UID. `headers_s` is the time that finding the study's files took.
 
     The prior is looked for among the studies that are `done`.
     """
     start, timer = time.perf_counter() - headers_s, Timer({"read": headers_s})
     selection = select(study, timer, analyzer.rules, device=analyzer.pipeline.device)
-    result = (
-        analyzer.result(selection, timer, History(), lambda: _prior(analyzer, selection.header, done))
-        if selection.subject
-        else None
-    )
-    summaries = {}
+    result = None
+    if selection.subject:
+        open_prior = partial(_prior, analyzer, selection.header, done)
+        result = analyzer.result(selection, timer, History(), open_prior, source_of(selection.subject))
+    by_series = {}
     for series in sorted(study, key=lambda series: series is not selection.subject):
         folder = out / name_for(series.uid)
         folder.mkdir(parents=True, exist_ok=True)
         for stale in folder.iterdir():
             if re.fullmatch(r"(sr|seg|gsps|pdf|key\d+)\.dcm", stale.name):
                 stale.unlink()
-        own = result if series is selection.subject else None
-        for encoded in own.objects if own else []:
-            (folder / f"{encoded.name}.dcm").write_bytes(encoded.data)
-        timings_s = timer.seconds | {"total": time.perf_counter() - start}
-        summary = analyzer.summary(own.report if own else selection.excluded_series[series.uid], timings_s)
-        summaries[series.uid] = {"study_uid": series.study_uid, "series_uid": series.uid} | summary
-        (folder / "findings.json").write_text(json.dumps(summaries[series.uid], indent=2) + "\n")
-    return summaries
+        if result and series is selection.subject:
+            findings = result.report.findings
+            for encoded in result.objects:
+                (folder / f"{encoded.name}.dcm").write_bytes(encoded.data)
+        else:
+            provenance = provenance_of(series.header, source_of(series))
+            findings = analyzer.not_analyzed(provenance, selection.excluded_series[series.uid])
+        by_series[series.uid] = findings.with_timings(timer.seconds | {"total": time.perf_counter() - start})
+        (folder / "findings.json").write_text(by_series[series.uid].to_json())
+    return by_series
+
+
+def source_of(series: Series) -> str:
+    """The folder that holds all of a series' files, or its one file."""
+    return os.path.commonpath([image.path.absolute() for image in series.images])
 
 
 def _prior(analyzer: Analyzer, header: Dataset, done: Sequence[Done] | None) -> Prior | str:
@@ -64,8 +72,8 @@ def _prior(analyzer: Analyzer, header: Dataset, done: Sequence[Done] | None) -> 
         return SWITCHED_OFF
     person, ours = person_of(header), scanned_at(header)
     earlier = [
-        (summary["lungs_whole"], theirs, at)
-        for at, (series, summary) in enumerate(done)
+        (findings.lungs_whole, theirs, at)
+        for at, (series, findings) in enumerate(done)
         if ours
         and patient_of(series.header)[0] == person.id
         and (theirs := scanned_at(series.header))
@@ -74,5 +82,5 @@ def _prior(analyzer: Analyzer, header: Dataset, done: Sequence[Done] | None) -> 
     ]
     if not earlier:
         return NO_PRIOR
-    series, summary = done[max(earlier)[-1]]
-    return analyzer.open_prior([series], known_from(summary))
+    series, findings = done[max(earlier)[-1]]
+    return analyzer.open_prior([series], tracked_nodules(findings))

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pulmonode.dicom_node.identity import conflict, person_of, scanned_at
-from pulmonode.dicom_node.objects.context import Finding
 from pulmonode.dicom_node.series.files import text
 from pulmonode.models.imaging import growth
 from pulmonode.models.imaging.volume import Floats, Volume
@@ -13,6 +12,8 @@ from pulmonode.models.pipeline import Nodule, Pipeline
 from pulmonode.models.timing import Timer
 from pulmonode.plugin.analysis.series_selection import Scan
 from pulmonode.schema.change import Change, Comparison, IntervalChange, PriorMeasurement, UnmatchedPriorNodule
+from pulmonode.schema.findings import Finding
+from pulmonode.schema.segment import mean_diameter_mm
 from pulmonode.schema.tracking import NO_PRIOR, TrackedNodule
 
 
@@ -125,7 +126,7 @@ def _searched(places: Floats) -> list[tuple[Floats, float]]:
 
 def _mean_mm(nodule: Nodule) -> float:
     axes = nodule.measures.axes
-    return round((round(axes.long_mm, 1) + round(axes.short_mm, 1)) / 2, 1)
+    return mean_diameter_mm(axes.long_mm, axes.short_mm)
 
 
 def _covers(volume: Volume, place: Floats) -> bool:

@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,6 +18,9 @@ from pulmonode.plugin.cli.common import (
 )
 from pulmonode.plugin.config.choices import Output
 from pulmonode.plugin.config.errors import UserError
+
+if TYPE_CHECKING:
+    from pulmonode.schema.findings import Finding, Findings
 
 _UNREADABLE_SHOWN = 5
 
@@ -37,12 +40,12 @@ def analyze(
     config: Config = None,
 ) -> None:
     """Find the nodules in CT series on disk. Exits with 1 if a study could not be analysed."""
-    from pulmonode.dicom_node import DISCLAIMER
     from pulmonode.dicom_node.series.files import find_series, walk
     from pulmonode.plugin.analysis.analyzer import load_analyzer
     from pulmonode.plugin.analysis.batch import Done, analyze_study, oldest_first
     from pulmonode.plugin.config.logs import silence_libraries
     from pulmonode.plugin.config.settings import load_settings
+    from pulmonode.schema import DISCLAIMER
 
     silence_libraries()
     settings = load_settings(config, out, device=device, model=model, min_score=min_score, objects=objects)
@@ -61,56 +64,52 @@ def analyze(
         if not found.studies:
             raise UserError(f"there is no CT image among the {len(files)} files")
         for study in counted(oldest_first(found.studies.values()), "analysing studies", progress):
-            summaries = analyze_study(
+            by_series = analyze_study(
                 analyzer,
                 study,
                 out,
                 file_s * sum(len(series.images) for series in study),
                 done if settings.priors.enabled else None,
             )
-            done += [(one, summaries[one.uid]) for one in study if summaries[one.uid]["status"] == "analyzed"]
-            statuses = {summary["status"] for summary in summaries.values()}
+            done += [(series, by_series[series.uid]) for series in study if not by_series[series.uid].reason]
+            statuses = {findings.status for findings in by_series.values()}
             troubled |= "analyzed" not in statuses and statuses != {"skipped"}
-            for uid, summary in summaries.items():
-                show_findings(uid, summary)
+            for findings in by_series.values():
+                show_findings(findings)
     console().print(f"Results are in {out}. {DISCLAIMER}")
     raise typer.Exit(int(troubled))
 
 
-def show_findings(series_uid: str, summary: dict[str, Any]) -> None:
-    from pulmonode.dicom_node.objects.context import Guidance
-    from pulmonode.schema.tracking import change_from, comparison_from
-
-    out, nodules = console(), summary["nodules"]
-    out.print(printable(f"Series {series_uid}"), style="bold")
-    if summary["reason"]:
-        out.print(f"{summary['status']} ({summary['reason']}): {summary['detail']}\n")
+def show_findings(findings: "Findings") -> None:
+    out = console()
+    out.print(printable(f"Series {findings.series_uid}"), style="bold")
+    if findings.reason:
+        out.print(f"{findings.status} ({findings.reason}): {findings.detail}\n")
         return
-    for warning in summary["warnings"]:
+    for warning in findings.warnings:
         out.print(f"Warning: {warning}", style="yellow")
-    comparison, guidance = summary["comparison"], summary["guidance"]
-    if comparison:
-        out.print(str(comparison_from(comparison)))
-    if guidance:
-        out.print(str(Guidance(**guidance)))
-    if not nodules:
+    if findings.comparison:
+        out.print(str(findings.comparison))
+    if findings.guidance:
+        out.print(str(findings.guidance))
+    if not findings.nodules:
         out.print("No candidates detected; this does not exclude nodules.\n")
         return
     columns = ["#", "Score", "Side", "Type", "Axes mm", "Volume mm3", "HU", "Centre, LPS mm"]
-    print_table("", columns, map(_row, nodules))
-    for nodule in nodules:
-        if nodule["change"]:
-            out.print(f"Nodule {nodule['number']}: {change_from(nodule['change'])}")
+    print_table("", columns, map(_row, findings.nodules))
+    for nodule in findings.nodules:
+        if nodule.change:
+            out.print(f"{nodule.label}: {nodule.change}")
 
 
-def _row(nodule: dict[str, Any]) -> list[object]:
+def _row(nodule: "Finding") -> list[object]:
     return [
-        nodule["number"],
-        f"{nodule['score']:.2f}",
-        nodule["side"],
-        nodule["type"] + ", calcified" * nodule["calcified"],
-        f"{nodule['long_axis_mm']} x {nodule['short_axis_mm']}",
-        round(nodule["volume_mm3"]),
-        round(nodule["mean_hu"]),
-        ", ".join(f"{at:.0f}" for at in nodule["center_lps_mm"]),
+        nodule.number,
+        f"{nodule.score:.2f}",
+        nodule.side,
+        f"{nodule.type}, calcified" if nodule.calcified else nodule.type,
+        f"{nodule.long_axis_mm} x {nodule.short_axis_mm}",
+        round(nodule.volume_mm3),
+        round(nodule.mean_hu),
+        ", ".join(f"{mm:.0f}" for mm in nodule.center_lps_mm),
     ]

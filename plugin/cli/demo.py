@@ -21,10 +21,10 @@ def demo(
     stay: Annotated[bool | None, typer.Option(help="Keep the console running. [default: on a terminal]")] = None,
 ) -> None:
     """Push a chest CT through the service to a stand-in PACS, over real DICOM on this machine."""
-    from pulmonode.dicom_node import DISCLAIMER
     from pulmonode.plugin.config.logs import silence_libraries
     from pulmonode.plugin.demo.picture import draw
     from pulmonode.plugin.demo.show import demonstrate, write_phantom
+    from pulmonode.schema import DISCLAIMER
 
     silence_libraries()
     say = console().print
@@ -34,12 +34,12 @@ def demo(
         say("Generating a chest phantom with three nodules")
     with demonstrate(ct or write_phantom(folder / "phantom"), folder, say) as shown:
         for number, outcome in enumerate(shown.outcomes, 1):
-            show_findings(outcome.series.uid, outcome.summary)
+            show_findings(outcome.findings)
             for kind, path in outcome.at_pacs.items():
                 say(f"{kind.upper() + ' at the PACS:':18}{path}")
             if "seg" in outcome.at_pacs:
                 picture = folder / f"series{number}.png"
-                draw(outcome.series, outcome.at_pacs["seg"], outcome.summary["nodules"], picture)
+                draw(outcome.series, outcome.at_pacs["seg"], outcome.findings.nodules, picture)
                 say(f"{'Picture:':18}{picture}")
         say(f"{'Audit log:':18}{folder / 'service/pulmonode.db'}\n{DISCLAIMER}\n")
         stay = sys.stdout.isatty() if stay is None else stay

@@ -57,7 +57,7 @@ def show(which: Which, data_dir: DataDir = None, config: Config = None) -> None:
             "", ["Series", "Sender", "Status", "Reason"], ([s.uid, s.sender, s.status, s.reason] for s in study.series)
         )
         for revision in study.revisions[-1:]:
-            show_findings(revision.series.uid, revision.summary)
+            show_findings(revision.findings)
             for item in revision.objects:
                 console().print(
                     f"{object_name(item.kind, item.instance_number).upper()}: {settings.data_dir / item.path}"

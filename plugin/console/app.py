@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.sessions import SessionMiddleware
 
 from pulmonode import __version__
-from pulmonode.dicom_node import DISCLAIMER, PRODUCT
+from pulmonode.dicom_node import PRODUCT
 from pulmonode.dicom_node.net.association import PeerError
 from pulmonode.plugin.config.errors import NotFoundError, UserError
 from pulmonode.plugin.config.logs import describe
@@ -22,6 +22,7 @@ from pulmonode.plugin.console.pages import audit_pages, peer_pages, sign_in, stu
 from pulmonode.plugin.console.pages.templating import STATIC
 from pulmonode.plugin.console.responses import page
 from pulmonode.plugin.console.state import AppState
+from pulmonode.schema import DISCLAIMER
 
 _MAX_BODY_BYTES = 1 << 20
 _HEADERS = {

@@ -63,7 +63,10 @@ class AppState:
             if not stored.images or not (scan := self._cached(revision_id)):
                 opened = stored.open()
                 self._keep(
-                    revision_id, scan := CachedScan(opened, MprView(opened.volume, opened.findings), time.monotonic())
+                    revision_id,
+                    scan := CachedScan(
+                        opened, MprView(opened.volume, opened.nodules, opened.segments), time.monotonic()
+                    ),
                 )
         return scan
 

@@ -1,9 +1,8 @@
 """A study in full, and what can be done with it. The pages and the API both come here."""
 
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
 
 from fastapi.responses import FileResponse
 from sqlalchemy import select
@@ -20,6 +19,7 @@ from pulmonode.plugin.workflow.results import holds, priors
 from pulmonode.plugin.workflow.results.review import review
 from pulmonode.plugin.workflow.worklist import WorklistEntry, entries, entry_of, find_study
 from pulmonode.schema.change import Comparison
+from pulmonode.schema.findings import Findings, Guidance
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,11 @@ class Detail:
 
     study: WorklistEntry
     has_images: bool
-    findings: dict[str, Any] | None
+    findings: Findings | None
     analysis_id: int | None
     series: list[SeriesLine]
     revisions: list[RevisionLine]
-    guidance: dict[str, Any] | None
+    guidance: Guidance | None
     prior: PriorLine | None
     volumes_mm3: dict[str, dict[str, float]]
 
@@ -77,10 +77,11 @@ def detail(site: AppState, user: User, study_id: int) -> Detail:
     site.note_once(Action.VIEW, study_id, **user.who)
     with site.database.read() as session:
         study, findings, prior = find_study(session, study_id), None, None
-        guidance = study.revisions[-1].summary["guidance"] if study.revisions else None
+        guidance = study.revisions[-1].findings.guidance if study.revisions else None
         if analysis := study.analysis:
-            pairs = zip(analysis.summary["nodules"], analysis.nodules, strict=True)
-            findings = analysis.summary | {"nodules": [found | {"accepted": row.accepted} for found, row in pairs]}
+            pairs = zip(analysis.findings.nodules, analysis.nodules, strict=True)
+            judged = [replace(finding, accepted=row.accepted) for finding, row in pairs]
+            findings = replace(analysis.findings, nodules=judged)
             if priors.is_linked(session, analysis):
                 earlier = session.get_one(Study, analysis.prior_id)
                 prior = PriorLine(
@@ -88,10 +89,11 @@ def detail(site: AppState, user: User, study_id: int) -> Detail:
                 )
                 site.note_once(Action.VIEW, earlier.id, **user.who)
             elif analysis.prior_id:
-                findings["comparison"] = asdict(
-                    Comparison("an identity was corrected, and the earlier CT is not this patient's")
+                findings = replace(
+                    findings,
+                    comparison=Comparison("an identity was corrected, and the earlier CT is not this patient's"),
+                    nodules=[replace(finding, change=None) for finding in findings.nodules],
                 )
-                findings["nodules"] = [nodule | {"change": None} for nodule in findings["nodules"]]
                 guidance = None
         series = [SeriesLine(one.uid, one.scanner, one.sender, one.status, one.reason) for one in study.series]
         revisions = list(map(_revision_line, study.revisions))
@@ -139,18 +141,17 @@ def result_file(site: AppState, user: User, study_id: int, sop_uid: str) -> File
     )
 
 
-def _volumes(session: Session, study: Study, findings: dict[str, Any]) -> dict[str, dict[str, float]]:
+def _volumes(session: Session, study: Study, findings: Findings) -> dict[str, dict[str, float]]:
     """The prior's is the one that was measured for the comparison, which it has even if it was below the threshold."""
-    volumes: dict[str, dict[str, float]] = {nodule["tracking_uid"]: {} for nodule in findings["nodules"]}
+    volumes: dict[str, dict[str, float]] = {nodule.tracking_uid: {} for nodule in findings.nodules}
     for other in [*priors.of_patient(session, study), study]:
         for row in other.analysis.nodules if other.analysis and (day := parse_date(other.study_date)) else []:
             if row.tracking_uid in volumes:
                 volumes[row.tracking_uid][str(day)] = row.volume_mm3
-    for nodule in findings["nodules"]:
-        if nodule["change"] and nodule["change"]["prior"] and findings["comparison"]["days"]:
-            volumes[nodule["tracking_uid"]][findings["comparison"]["prior_date"]] = nodule["change"]["prior"][
-                "volume_mm3"
-            ]
+    comparison = findings.comparison
+    for nodule in findings.nodules:
+        if comparison and comparison.days and comparison.prior_date and nodule.change and nodule.change.prior:
+            volumes[nodule.tracking_uid][comparison.prior_date] = nodule.change.prior.volume_mm3
     return {uid: dict(sorted(own.items())) for uid, own in volumes.items()}
 
 

@@ -1,22 +1,22 @@
 """Draw a Segmentation's outlines on the slices that they refer to."""
 
 from pathlib import Path
-from typing import Any
 
 import highdicom as hd
 import numpy as np
 from matplotlib.figure import Figure
 from pydicom import dcmread
 
-from pulmonode.dicom_node import DISCLAIMER
 from pulmonode.dicom_node.series.files import Series
 from pulmonode.dicom_node.series.pixels import decode
 from pulmonode.dicom_node.series.stack import Stack, build_stack
+from pulmonode.schema import DISCLAIMER
+from pulmonode.schema.findings import Finding
 
 _SHOWN = 3
 
 
-def draw(series: Series, seg_path: Path, nodules: list[dict[str, Any]], path: Path) -> None:
+def draw(series: Series, seg_path: Path, nodules: list[Finding], path: Path) -> None:
     stack = build_stack(series)
     assert isinstance(stack, Stack)
     seg, shown = hd.seg.Segmentation.from_dataset(dcmread(seg_path)), nodules[:_SHOWN]
@@ -32,8 +32,8 @@ def draw(series: Series, seg_path: Path, nodules: list[dict[str, Any]], path: Pa
         axes.imshow(decode(Stack([frame], [], 0)).hu[0], cmap="gray", vmin=-1050, vmax=350, interpolation="bilinear")
         axes.contour(masks[widest], [0.5], colors=["#ffc400"], linewidths=1.2)
         axes.set_ylim(0.88 * seg.Rows, 0.12 * seg.Rows)
-        size = f"{nodule['long_axis_mm']} x {nodule['short_axis_mm']} mm, {nodule['volume_mm3']:.0f} mm³"
-        axes.set_title(f"Nodule {number}: {nodule['type']}, score {nodule['score']:.2f}\n{size}", color="white")
+        size = f"{nodule.long_axis_mm} x {nodule.short_axis_mm} mm, {nodule.volume_mm3:.0f} mm³"
+        axes.set_title(f"Nodule {number}: {nodule.type}, score {nodule.score:.2f}\n{size}", color="white")
         axes.set_axis_off()
     figure.supxlabel(DISCLAIMER, color="#bbbbbb", fontsize=10)
     figure.savefig(path, dpi=100)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pydicom import dcmread
 from sqlalchemy import select
@@ -22,6 +21,8 @@ from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import Job
 from pulmonode.plugin.demo import phantom
 from pulmonode.plugin.demo.peers import StandInPacs, free_port, push
+from pulmonode.schema.findings import Findings
+from pulmonode.schema.reasons import Reason, Status
 
 _POLL_S = 0.1
 
@@ -29,7 +30,7 @@ _POLL_S = 0.1
 @dataclass(frozen=True)
 class Outcome:
     series: Series
-    summary: dict[str, Any]
+    findings: Findings
     at_pacs: dict[str, Path]
 
 
@@ -108,11 +109,17 @@ def _idle(database: Database) -> bool:
 def _outcome(series: Series, row: tables.SeriesRow, pacs: Path) -> Outcome:
     last = row.study.revisions[-1] if row.study.revisions else None
     if not last or last.series is not row:
-        return Outcome(
-            series, {"status": row.status, "reason": row.reason, "detail": "no result is sent", "nodules": []}, {}
+        passed_over = Findings(
+            series_uid=row.uid,
+            status=Status(row.status or Status.SKIPPED),
+            reason=Reason(row.reason or Reason.NOT_CT),
+            detail="no result is sent",
+            model_version="",
+            min_score=0,
         )
+        return Outcome(series, passed_over, {})
     at_pacs = {
         object_name(item.kind, item.instance_number): pacs / f"{item.kind.upper()}.{item.sop_uid}.dcm"
         for item in last.objects
     }
-    return Outcome(series, last.summary, at_pacs)
+    return Outcome(series, last.findings, at_pacs)

@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from pulmonode.dicom_node import PRODUCT
-from pulmonode.dicom_node.objects.context import Finding, ResultContext
+from pulmonode.dicom_node.objects.context import ResultContext
 from pulmonode.dicom_node.objects.seg import color_of
 from pulmonode.dicom_node.objects.sr import statements
 from pulmonode.plugin.export import overlays
 from pulmonode.plugin.export.mpr import MprView
 from pulmonode.plugin.export.overlays import font
+from pulmonode.schema.findings import Finding
 
 _WIDTH, _HEIGHT, _BAR = 800, 576, 36
 _SIDE = _HEIGHT - 2 * _BAR
@@ -25,7 +26,7 @@ Line = tuple[str, tuple[int, int, int]]
 
 def key_images(report: ResultContext, view: MprView | None) -> list[NDArray[np.uint8]]:
     pictures = [_summary(report, view)]
-    for index, finding in enumerate(report.findings):
+    for index, finding in enumerate(report.nodules):
         assert view
         pictures.append(picture := _sheet(report, f"{finding.label}: {finding.kind}"))
         picture.paste(overlays.slice_through(view, index, _SIDE), (0, _BAR))
@@ -53,7 +54,7 @@ def _summary(report: ResultContext, view: MprView | None) -> Image.Image:
         _write(picture, lines, 40, _HEIGHT // 3, 90)
         return picture
     picture.paste(overlays.overview(view, _SIDE), (0, _BAR))
-    for at, one in enumerate(report.findings, 1 + len(report.warnings)):
+    for at, one in enumerate(report.nodules, 1 + len(report.findings.warnings)):
         course = f", {one.change.course}" if one.change else ""
         lines.insert(at, (f"{one.number}  {one.mean_diameter_mm} mm, {one.type}{course}", color_of(one)))
     _write(picture, lines, _LEFT, _BAR + 10)

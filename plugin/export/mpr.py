@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pulmonode.dicom_node import LUNG_WINDOW_HU
-from pulmonode.dicom_node.objects.context import Finding
 from pulmonode.dicom_node.objects.contours import contours
 from pulmonode.models.imaging.volume import Floats, Volume, regrid, upright
+from pulmonode.schema.findings import Finding
+from pulmonode.schema.segment import Segment
 
 
 class Plane(StrEnum):
@@ -59,18 +60,21 @@ class Shape:
 class MprView:
     """The axes run to the feet, the back and the patient's left, however the patient lay. No voxel is copied."""
 
-    def __init__(self, source: Volume, findings: list[Finding]) -> None:
+    def __init__(self, source: Volume, findings: list[Finding], segments: dict[int, Segment]) -> None:
         self.volume = _head_first(source)
-        self.shapes, self.centers = [], []
+        self.shapes: list[Shape] = []
+        self.centers: list[NDArray[np.intp]] = []
         for finding in findings:
-            part = _head_first(Volume(finding.mask.astype(np.int16), source.crop(finding.box).affine))
-            first = np.round(self.volume.to_index(part.to_lps([0, 0, 0]))).astype(np.intp)
-            self.shapes.append(Shape(finding, part.hu > 0, first))
+            segment = segments[finding.number]
+            part = _head_first(Volume(segment.mask.astype(np.int16), source.crop(segment.box).affine))
+            self.shapes.append(Shape(finding, part.hu > 0, self._index_of(part.to_lps([0, 0, 0]))))
             # The voxel of the mask nearest to its middle, on the slice of the long axis.
-            voxels = np.argwhere(finding.mask[finding.key_slice - finding.box[0].start])
-            middle = voxels[np.linalg.norm(voxels - voxels.mean(axis=0), axis=1).argmin()]
-            at = source.to_lps([finding.key_slice, *(middle + [side.start for side in finding.box[1:]])])
-            self.centers.append(np.round(self.volume.to_index(at)).astype(int))
+            pixels = segment.pixels_in(segment.key_slice)
+            middle = pixels[np.linalg.norm(pixels - pixels.mean(axis=0), axis=1).argmin()]
+            self.centers.append(self._index_of(source.to_lps([segment.key_slice, *middle])))
+
+    def _index_of(self, lps_mm: Floats) -> NDArray[np.intp]:
+        return np.round(self.volume.to_index(lps_mm)).astype(np.intp)
 
     def picture(self, plane: Plane, level: int, window: Window = Window.LUNG) -> Image.Image:
         return gray(np.moveaxis(self.volume.hu, plane.axis, 0)[level], window)

@@ -1,13 +1,12 @@
-"""A report as it is kept and sent: its DICOM objects, and its summary as JSON."""
+"""A report as it is kept and sent: its DICOM objects."""
 
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from io import BytesIO
-from typing import Any
 
 from pydicom import Dataset
 
-from pulmonode.dicom_node.objects.context import Finding, Predecessor, ResultContext
+from pulmonode.dicom_node.objects.context import Predecessor, ResultContext
 from pulmonode.dicom_node.objects.gsps import build_gsps
 from pulmonode.dicom_node.objects.pictures import build_document, build_key_images
 from pulmonode.dicom_node.objects.seg import build_seg
@@ -17,8 +16,6 @@ from pulmonode.plugin.config.choices import Output, object_name
 from pulmonode.plugin.export.key_images import key_images
 from pulmonode.plugin.export.mpr import MprView
 from pulmonode.schema.reasons import Status
-
-_NOT_IN_JSON = {"box", "mask", "key_slice"}
 
 
 @dataclass(frozen=True)
@@ -56,16 +53,23 @@ class Result:
 
     @property
     def status(self) -> Status:
-        return self.report.refusal.status if self.report.refusal else Status.ANALYZED
+        return self.report.findings.status
+
+    def with_timings(self, seconds: dict[str, float]) -> "Result":
+        """Timings include the writing, so they come last."""
+        return replace(self, report=replace(self.report, findings=self.report.findings.with_timings(seconds)))
 
 
 def written(report: ResultContext, volume: Volume | None, outputs: Collection[Output]) -> Result:
     """The SR and SEG are always made, as they are the record."""
-    seg, view = build_seg(report) if report.findings else None, MprView(volume, report.findings) if volume else None
+    seg, view = (
+        build_seg(report) if report.nodules else None,
+        MprView(volume, report.nodules, report.segments) if volume else None,
+    )
     datasets: list[Dataset] = [seg] if seg else []
     if Output.KEY_IMAGES in outputs:
         datasets += build_key_images(report, key_images(report, view))
-    if Output.GSPS in outputs and report.findings:
+    if Output.GSPS in outputs and report.nodules:
         datasets.append(build_gsps(report))
     if Output.PDF in outputs:
         from pulmonode.plugin.export.pdf import one_page
@@ -86,20 +90,3 @@ def encode(dataset: Dataset) -> Encoded:
         int(dataset.InstanceNumber),
         buffer.getvalue(),
     )
-
-
-def as_json(report: ResultContext | None) -> dict[str, Any]:
-    """The part of findings.json that a review changes."""
-    findings, comparison, guidance = (
-        (report.findings, report.comparison, report.guidance) if report else ([], None, None)
-    )
-    return {
-        "nodules": list(map(_nodule, findings)),
-        "comparison": comparison and asdict(comparison),
-        "guidance": guidance and asdict(guidance),
-    }
-
-
-def _nodule(finding: Finding) -> dict[str, Any]:
-    values = {item.name: getattr(finding, item.name) for item in fields(finding) if item.name not in _NOT_IN_JSON}
-    return values | {"mean_diameter_mm": finding.mean_diameter_mm, "change": finding.change and asdict(finding.change)}

@@ -90,6 +90,6 @@ def overview(view: MprView, side: int) -> Image.Image:
     gray = (255 * ((sums - low) / max(high - low, 1)).clip(0, 1) ** 1.6).astype(np.uint8)
     canvas = _Canvas(Image.fromarray(gray), view.pixel_mm(Plane.CORONAL), side, None, 0)
     for shape, center in zip(view.shapes, view.centers, strict=True):
-        canvas.ring(shape, center[[2, 0]] + 0.5)
+        canvas.ring(shape, center[[2, 0]].astype(float) + 0.5)
     canvas.edges(Plane.CORONAL)
     return canvas.image

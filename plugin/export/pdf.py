@@ -13,12 +13,14 @@ from reportlab.pdfbase.ttfonts import TTFont
 from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import Flowable, Frame, Image, KeepInFrame, Paragraph, Table
 
-from pulmonode.dicom_node import DISCLAIMER, PRODUCT
+from pulmonode.dicom_node import PRODUCT
 from pulmonode.dicom_node.identity import parse_date, spoken_name
-from pulmonode.dicom_node.objects.context import Finding, ResultContext
+from pulmonode.dicom_node.objects.context import ResultContext
 from pulmonode.dicom_node.objects.sr import statements
 from pulmonode.plugin.export import overlays
 from pulmonode.plugin.export.mpr import MprView
+from pulmonode.schema import DISCLAIMER
+from pulmonode.schema.findings import Finding
 
 _MARGIN = 40
 _WIDTH = A4[0] - 2 * _MARGIN
@@ -44,9 +46,9 @@ def one_page(report: ResultContext, view: MprView | None) -> bytes:
     ]
     if view:
         story.append(_pictures(report, view))
-    if report.findings:
-        story.append(_table(report.findings[:_LISTED]))
-    if more := report.findings[_LISTED:]:
+    if report.nodules:
+        story.append(_table(report.nodules[:_LISTED]))
+    if more := report.nodules[_LISTED:]:
         story.append(_text(f"{len(more)} more, with lower scores, are in the SR."))
     story.append(
         _text(f"{PRODUCT} {report.algorithm_version}. {DISCLAIMER}", ParagraphStyle("end", _SMALL, spaceBefore=10))
@@ -63,7 +65,7 @@ def _pictures(report: ResultContext, view: MprView) -> Table:
     side = (_WIDTH - 235) / 3
     cells: list[object] = [
         [_image(overlays.detail(view, index, 256), side - 6), _text(finding.label, _SMALL)]
-        for index, finding in enumerate(report.findings[:_PICTURED])
+        for index, finding in enumerate(report.nodules[:_PICTURED])
     ]
     cells += [""] * (_PICTURED - len(cells))
     rows = [[_image(overlays.overview(view, 640), 225), *cells[:3]], ["", *cells[3:]]]

@@ -1,25 +1,28 @@
 """Follow-up suggestions from published rules. They go by size alone, and a site's rule says which applies."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
-from pulmonode.dicom_node.identity import age_years
-from pulmonode.dicom_node.objects.context import ResultContext
-from pulmonode.dicom_node.series.files import text
 from pulmonode.plugin.config.settings import GuidanceRule
 from pulmonode.plugin.guidelines.fleischner import fleischner
 from pulmonode.plugin.guidelines.lung_rads import lung_rads
+from pulmonode.schema.findings import Findings
 
 
-def with_guidance(report: ResultContext, rules: list[GuidanceRule]) -> ResultContext:
-    """The first rule that matches decides. With none, there is no suggestion."""
-    labels = [text(report.header, keyword) for keyword in ("StudyDescription", "ProtocolName", "SeriesDescription")]
-    for rule in rules:
-        if any(re.search(rule.description, label, re.IGNORECASE) for label in labels):
-            if rule.system == "lung-rads":
-                days = report.comparison.days if report.comparison else 0
-                return replace(report, guidance=lung_rads(report.findings, days, report.lungs_whole))
-            if rule.system == "fleischner":
-                return replace(report, guidance=fleischner(report.findings, age_years(report.header), rule.risk))
-            break
-    return report
+def with_guidance(
+    findings: Findings, rules: Sequence[GuidanceRule], descriptions: Sequence[str], age_years: int | None
+) -> Findings:
+    """The first rule that matches one of the exam's descriptions decides. With none, there is no suggestion."""
+    rule = next((rule for rule in rules if _matches(rule, descriptions)), None)
+    guidance = None
+    if rule and rule.system == "lung-rads":
+        days = findings.comparison.days if findings.comparison else 0
+        guidance = lung_rads(findings.nodules, days, findings.lungs_whole)
+    elif rule and rule.system == "fleischner":
+        guidance = fleischner(findings.nodules, age_years, rule.risk)
+    return replace(findings, guidance=guidance)
+
+
+def _matches(rule: GuidanceRule, descriptions: Sequence[str]) -> bool:
+    return any(re.search(rule.description, description, re.IGNORECASE) for description in descriptions)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-from pulmonode.dicom_node.objects.context import Finding, Guidance
 from pulmonode.schema.change import IntervalChange
+from pulmonode.schema.findings import Finding, Guidance
 
 Risk = Literal["low", "high"] | None
 

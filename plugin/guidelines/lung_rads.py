@@ -3,8 +3,8 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 
-from pulmonode.dicom_node.objects.context import Finding, Guidance
 from pulmonode.schema.change import IntervalChange, PriorMeasurement
+from pulmonode.schema.findings import Finding, Guidance
 
 SYSTEM = "Lung-RADS v2022"
 GROWTH_MM = 1.5

@@ -7,9 +7,9 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from pulmonode.dicom_node import DISCLAIMER
 from pulmonode.plugin.config.choices import Format
 from pulmonode.plugin.reports.shapes import TabularReport
+from pulmonode.schema import DISCLAIMER
 
 MEDIA_TYPES = {Format.CSV: "text/csv", Format.JSON: "application/json", Format.HTML: "text/html"}
 _FORMULA_STARTS = frozenset("=+-@\t\r\n\uff1d\uff0b\uff0d\uff20")

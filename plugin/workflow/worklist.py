@@ -94,16 +94,16 @@ def entry_of(study: Study) -> WorklistEntry:
     if not study.revisions:
         return WorklistEntry(*head, ", ".join(sorted({series.reason for series in study.series if series.reason})))
     last = study.revisions[-1]
-    nodules = last.summary["nodules"]
+    nodules = last.findings.nodules
     return WorklistEntry(
         *head,
-        result=last.summary["reason"] or f"{len(nodules)} candidates",
+        result=last.findings.reason or f"{len(nodules)} candidates",
         revision=last.number,
         status=last.status,
         issued_at=last.created_at,
         delivery=_delivery(study, last),
-        nodules=None if last.summary["reason"] else len(nodules),
-        largest_mm=max((nodule["mean_diameter_mm"] for nodule in nodules), default=None),
+        nodules=None if last.findings.reason else len(nodules),
+        largest_mm=max((nodule.mean_diameter_mm for nodule in nodules), default=None),
     )
 
 

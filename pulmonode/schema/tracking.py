@@ -2,11 +2,9 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
-from pydantic import TypeAdapter
-
-from pulmonode.schema.change import Change, Comparison, IntervalChange
+from pulmonode.schema.change import IntervalChange
+from pulmonode.schema.findings import Finding, Findings
 
 NO_PRIOR = "no earlier chest CT of this patient was found"
 SWITCHED_OFF = "it is switched off in the settings"
@@ -22,15 +20,19 @@ class TrackedNodule:
     stable_days: int = 0
 
 
-def known_from(summary: dict[str, Any], rejected: Collection[int] = ()) -> list[TrackedNodule]:
-    known = []
-    for nodule in summary["nodules"]:
-        change = nodule.get("change")
-        stable = change and change["course"] in (IntervalChange.STABLE, IntervalChange.SHRUNK)
-        days = summary["comparison"]["days"] + change["prior"]["stable_days"] if stable else 0
-        known.append(TrackedNodule(nodule["center_lps_mm"], nodule["tracking_uid"], nodule["number"] in rejected, days))
-    return known
+def tracked_nodules(findings: Findings, rejected: Collection[int] = ()) -> list[TrackedNodule]:
+    """`rejected` has the numbers of the nodules that a reader has rejected since."""
+    days = findings.comparison.days if findings.comparison else 0
+    return [
+        TrackedNodule(
+            finding.center_lps_mm, finding.tracking_uid, finding.number in rejected, _stable_days(finding, days)
+        )
+        for finding in findings.nodules
+    ]
 
 
-change_from = TypeAdapter(Change).validate_python
-comparison_from = TypeAdapter(Comparison).validate_python
+def _stable_days(finding: Finding, days_since_prior: int) -> int:
+    change = finding.change
+    if change and change.prior and change.course in (IntervalChange.STABLE, IntervalChange.SHRUNK):
+        return days_since_prior + change.prior.stable_days
+    return 0

@@ -54,7 +54,7 @@ def analyze_pair(analyzer, volumes):
                 image.StudyDate = day
             study = study_in(save(images, Path(scratch, day)))
             done.append((study[0], *analyze_study(analyzer, study, Path(scratch, "out"), 0, done).values()))
-    return [summary for _, summary in done]
+    return [findings.to_dict() for _, findings in done]
 
 
 def score(truth, earlier, later, counts, errors):

@@ -9,6 +9,8 @@ from sqlalchemy import insert
 
 from pulmonode.plugin.audit import chain
 from pulmonode.plugin.db.tables import Base, now, searchable
+from pulmonode.schema.findings import Finding, Findings
+from pulmonode.schema.reasons import Reason
 
 SCANNERS = ["Maker A, 64 rows (CT1)", "Maker B, 128 rows (CT2)", "Maker B, 256 rows (CT3)"]
 _STEPS = ("receive", "claim", "analyze", "issue", "deliver", "deliver", "view", "purge")
@@ -75,8 +77,20 @@ def _study(rows, rng, number, uid, names, time, model, refused, waiting):
                 **place,
             }
         )
-        nodules.append({"mean_diameter_mm": size_mm, "other_fields": "x" * 380})
-    summary = {"reason": "missing_slices" if refused else None, "nodules": nodules, "other_fields": "x" * 400}
+        sizes = dict.fromkeys(["long_axis_mm", "short_axis_mm", "mean_diameter_mm", "volume_mm3", "mean_hu"], size_mm)
+        kind = {
+            "type": "solid",
+            "side": "left",
+            "calcified": False,
+            "solid_volume_mm3": None,
+            "solid_long_axis_mm": None,
+        }
+        nodules.append(
+            Finding(number=index + 1, tracking_uid=uid, score=score, center_lps_mm=(0, 0, 0), **sizes, **kind)
+        )
+    summary = Findings(
+        reason=Reason.MISSING_SLICES if refused else None, nodules=nodules, model_version=model, min_score=0
+    )
     seconds = rng.lognormal(1.3, 0.3)
     flags = {"held": False, "latest": True, "to_route": False, "result_s": seconds, "delivery_s": seconds + 0.3}
     rows["revision"].append(

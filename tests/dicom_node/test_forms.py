@@ -40,7 +40,7 @@ def clean(few, tmp_path):
 def reference(analyzer, _real_images, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reference")
     (summary,) = analyze_study(analyzer, study_in(save(_real_images, folder / "ct")), folder, 0).values()
-    return summary
+    return summary.to_dict()
 
 
 @pytest.mark.parametrize("form", forms.SAME_VOXELS)
@@ -110,7 +110,8 @@ def test_twelve_bit_lossy_jpeg_is_read_and_flagged(clean, tmp_path):
 @pytest.mark.parametrize("form", forms.ANALYZED)
 def test_these_forms_give_the_same_findings_in_valid_objects(form, real_images, reference, analyzer, tmp_path):
     images = form(real_images)
-    (summary,) = analyze_study(analyzer, study_in(save(images, tmp_path / "ct")), tmp_path, 0).values()
+    (findings,) = analyze_study(analyzer, study_in(save(images, tmp_path / "ct")), tmp_path, 0).values()
+    summary = findings.to_dict()
     assert summary["warnings"] == []
     for truth in NODULES_0003:
         ours, clean = (one["nodules"][nearest_mm(centers(one), [truth[:3]]).argmin()] for one in (summary, reference))

@@ -8,7 +8,9 @@ from pydicom import Dataset, dcmread
 from pulmonode.dicom_node.identity import is_child
 from pulmonode.dicom_node.objects.context import ResultContext
 from pulmonode.dicom_node.objects.sr import build_sr
-from pulmonode.schema.reasons import NotAnalyzed, Reason
+from pulmonode.dicom_node.provenance import provenance_of
+from pulmonode.schema.findings import Findings
+from pulmonode.schema.reasons import Reason
 from tests.support import dciodvfy_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -23,7 +25,8 @@ def header(**fields):
 
 def written(source):
     buffer = BytesIO()
-    report = ResultContext(source, "0", "0", (3, 90), 0.5, refusal=NotAnalyzed(Reason.MISSING_SLICES, "a gap"))
+    refused = Findings(**vars(provenance_of(source)), reason=Reason.MISSING_SLICES, model_version="0", min_score=0.5)
+    report = ResultContext(refused, source, (3, 90))
     build_sr(report, None).save_as(buffer, enforce_file_format=True)
     return buffer.getvalue()
 

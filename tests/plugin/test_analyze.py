@@ -27,7 +27,7 @@ def analyze(analyzer, tmp_path):
 
     def analyze(images, analyzer=analyzer):
         summaries = analyze_study(analyzer, study_in(save(images, tmp_path / "ct")), tmp_path / "out", 0)
-        return summaries[images[0].SeriesInstanceUID], tmp_path / "out" / images[0].SeriesInstanceUID
+        return summaries[images[0].SeriesInstanceUID].to_dict(), tmp_path / "out" / images[0].SeriesInstanceUID
 
     return analyze
 

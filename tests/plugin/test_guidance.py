@@ -4,18 +4,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pulmonode.dicom_node.objects.context import Finding
 from pulmonode.models.imaging import growth
 from pulmonode.plugin.guidelines.fleischner import fleischner
 from pulmonode.plugin.guidelines.lung_rads import category, lung_rads
 from pulmonode.schema.change import Change, IntervalChange, PriorMeasurement
+from pulmonode.schema.findings import Finding
 
 SOLID, PART, GLASS = "solid", "part-solid", "non-solid"
 NEW = Change(IntervalChange.NEW, ())
 
 
 def nodule(kind, mm, solid=None, change=None):
-    return Finding(1, "", 1, (), 1, mm, mm, 0, None, kind, None, solid, False, 0, (), None, change)
+    sizes = dict.fromkeys(["long_axis_mm", "short_axis_mm", "mean_diameter_mm"], mm)
+    unused = dict.fromkeys(["tracking_uid", "center_lps_mm", "volume_mm3", "mean_hu", "side", "solid_volume_mm3"])
+    return Finding(
+        number=1, score=1, type=kind, solid_long_axis_mm=solid, calcified=False, change=change, **sizes, **unused
+    )
 
 
 def followed(kind, before, after, course, solid=(None, None), was=None, stable_days=0):

@@ -18,6 +18,7 @@ from pulmonode.plugin.workflow.inbound.intake import Intake
 from pulmonode.plugin.workflow.inbound.retrievals import Fetcher, enqueue
 from pulmonode.plugin.workflow.outbound.commitments import note_promise
 from pulmonode.plugin.workflow.results import jobs
+from pulmonode.schema.findings import Findings
 
 
 def test_a_back_fill_waits_for_live_scans_and_a_request_does_not(database, settings):
@@ -42,7 +43,8 @@ def test_what_an_archive_does_not_commit_to_is_sent_again(database):
     texts = dict.fromkeys(["kind", "series_uid", "series_description", "sop_class_uid", "path"], "sr")
     asked = {"destination": "PACS", "ask_at": now(), "delivered_at": now(), "transaction_uid": "9", "attempts": 1}
     objects = [ResultObject(sop_uid=uid, series_number=1, deliveries=[Delivery(**asked)], **texts) for uid in "ab"]
-    revision = Revision(study_id=1, series_id=1, number=1, created_at=now(), summary={}, objects=objects)
+    findings = Findings(model_version="", min_score=0)
+    revision = Revision(study_id=1, series_id=1, number=1, created_at=now(), findings=findings, objects=objects)
     revision.status = revision.model_version = revision.fingerprint = ""
     revision.held, revision.to_route, revision.latest = False, False, True
     with database.write() as session:

@@ -9,7 +9,6 @@ import numpy as np
 from fastapi import APIRouter, Depends, Form, Path, Query, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
-from pulmonode.dicom_node.objects.context import Guidance
 from pulmonode.dicom_node.objects.seg import color_of
 from pulmonode.models.imaging.volume import Floats
 from pulmonode.plugin.audit import Action
@@ -23,7 +22,6 @@ from pulmonode.plugin.db.tables import Revision
 from pulmonode.plugin.export.mpr import EDGES, Plane, Window
 from pulmonode.plugin.reports.shapes import Chart
 from pulmonode.plugin.workflow.worklist import entry_of, find_study
-from pulmonode.schema.tracking import change_from, comparison_from
 
 _PAGE = 50
 
@@ -60,17 +58,13 @@ def worklist(
 @router.get("/studies/{study_id}")
 def study(request: Request, site: AppStateDep, user: Viewer, study_id: Id) -> Response:
     detail = studies.detail(site, user, study_id)
-    nodules = detail.findings["nodules"] if detail.findings else []
-    comparison = detail.findings and detail.findings["comparison"]
-    values: dict[str, Any] = {
-        "comparison": comparison and comparison_from(comparison),
-        "guidance": detail.guidance and Guidance(**detail.guidance),
-        "changes": {one["number"]: change_from(one["change"]) for one in nodules if one["change"]},
-        "curves": [
-            _curve(one["number"], own) for one in nodules if len(own := detail.volumes_mm3[one["tracking_uid"]]) > 1
-        ],
-    }
-    return page(request, "study.html", detail=detail, edges=EDGES, windows=Window, **values)
+    curves = []
+    for nodule in detail.findings.nodules if detail.findings else []:
+        volumes_mm3 = detail.volumes_mm3[nodule.tracking_uid]
+        if len(volumes_mm3) > 1:
+            curves.append(_curve(nodule.number, volumes_mm3))
+    comparison = detail.findings.comparison if detail.findings else None
+    return page(request, "study.html", detail=detail, edges=EDGES, windows=Window, comparison=comparison, curves=curves)
 
 
 def _curve(number: int, volumes_mm3: dict[str, float]) -> Chart:

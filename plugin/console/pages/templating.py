@@ -8,9 +8,9 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from pulmonode import __version__
-from pulmonode.dicom_node import DISCLAIMER
 from pulmonode.dicom_node.identity import spoken_name
 from pulmonode.plugin.reports.charts import lay_out
+from pulmonode.schema import DISCLAIMER
 
 STATIC = Path(__file__).with_name("static")
 _UNITS = {"_s": ", s", "_mm": ", mm", "_percent": ", %"}

@@ -3,18 +3,32 @@
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import ForeignKey, Index, UniqueConstraint, false
+from sqlalchemy import JSON, Dialect, ForeignKey, Index, TypeDecorator, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from pulmonode.plugin.db.tables.base import Base
 from pulmonode.plugin.db.tables.studies import SeriesRow, Study
+from pulmonode.schema.findings import Findings
 
 if TYPE_CHECKING:
     from pulmonode.plugin.db.tables.deliveries import Delivery
 
 
+class FindingsJson(TypeDecorator[Findings]):
+    """`Findings`, stored as the content of findings.json."""
+
+    impl = JSON
+    cache_ok = True
+
+    def process_bind_param(self, value: Findings | None, dialect: Dialect) -> dict[str, Any] | None:
+        return value.to_dict() if value else None
+
+    def process_result_value(self, value: dict[str, Any] | None, dialect: Dialect) -> Findings | None:
+        return Findings.from_dict(value) if value else None
+
+
 class Revision(Base):
-    """A study's result as issued. `summary` is what findings.json would hold.
+    """A study's result as issued.
 
     One with a `reviewer` is a reader's amendment of the last one without. `result_s` and `delivery_s` count from the
     last image, and only a study's first revision has them. `prior_id` is the study that it was compared with, and
@@ -34,7 +48,7 @@ class Revision(Base):
     status: Mapped[str]
     model_version: Mapped[str]
     fingerprint: Mapped[str]
-    summary: Mapped[dict[str, Any]]
+    findings: Mapped[Findings] = mapped_column("summary", FindingsJson)
     held: Mapped[bool]
     latest: Mapped[bool]
     to_route: Mapped[bool] = mapped_column(index=True)

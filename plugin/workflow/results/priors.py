@@ -14,7 +14,7 @@ from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.tables import JobState, Revision, Study, now
 from pulmonode.plugin.workflow.results import jobs
 from pulmonode.schema.reasons import Status
-from pulmonode.schema.tracking import NO_PRIOR, SWITCHED_OFF, TrackedNodule, known_from
+from pulmonode.schema.tracking import NO_PRIOR, SWITCHED_OFF, TrackedNodule, tracked_nodules
 
 _LATE = timedelta(days=1)
 
@@ -38,7 +38,7 @@ def is_analysed(study: Study) -> bool:
 
 
 def shows_whole_lungs(study: Study) -> bool:
-    return is_analysed(study) and study.analysis is not None and bool(study.analysis.summary["lungs_whole"])
+    return is_analysed(study) and study.analysis is not None and study.analysis.findings.lungs_whole
 
 
 def of_patient(session: Session, study: Study) -> list[Study]:
@@ -67,7 +67,9 @@ def record_for(session: Session, study: Study, settings: Settings) -> PriorRef |
         images := images or [path for one in prior.series if one.is_ct for path in spool.files(prior.uid, one.uid)]
     ):
         return f"the images of the earlier CT have been purged{f', and {study.prior_note}' * bool(study.prior_note)}"
-    known = known_from(prior.analysis.summary, [row.number for row in prior.analysis.nodules if row.accepted is False])
+    known = tracked_nodules(
+        prior.analysis.findings, [row.number for row in prior.analysis.nodules if row.accepted is False]
+    )
     return PriorRef(prior.id, images, prior.patient, known)
 
 

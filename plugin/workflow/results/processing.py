@@ -73,10 +73,8 @@ class StudyProcessor:
                 return
             for row in (row for row in job.study.series if row.uid in uids):
                 if result and subject and row.uid == subject.uid:
-                    summary = self._analyzer.summary(
-                        result.report, timer.seconds | {"total": time.perf_counter() - start}
-                    )
-                    revisions.issue(session, row, result, summary, fingerprint, self._settings, prior_id)
+                    result = result.with_timings(timer.seconds | {"total": time.perf_counter() - start})
+                    revisions.issue(session, row, result, fingerprint, self._settings, prior_id)
                 elif refusal := selection.excluded_series.get(row.uid):
                     revisions.pass_over(session, row, refusal)
             if found.unreadable:
@@ -119,6 +117,6 @@ def _may_replace(last: Revision | None, analysed_uid: str | None, selection: Sel
         return bool(selection.scan)
     as_much = selection.whole or (
         selection.scan.series.uid == analysed_uid
-        and len(selection.scan.stack.frames) >= last.summary.get("slices", math.inf)
+        and len(selection.scan.stack.frames) >= (last.findings.slices or math.inf)
     )
-    return bool(as_much and selection.scan.stack.thickness_mm <= last.summary["slice_thickness_mm"])
+    return bool(as_much and selection.scan.stack.thickness_mm <= (last.findings.slice_thickness_mm or 0))

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from pulmonode import __version__
-from pulmonode.dicom_node.objects.context import ResultContext, Review
+from pulmonode.dicom_node.identity import age_years
+from pulmonode.dicom_node.objects.context import ResultContext
+from pulmonode.dicom_node.provenance import descriptions_of
 from pulmonode.models.config import SIZE_RANGE_MM
 from pulmonode.plugin import audit
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import Revision, Study, now
-from pulmonode.plugin.export.outputs import as_json, written
+from pulmonode.plugin.export.outputs import written
 from pulmonode.plugin.guidelines import with_guidance
 from pulmonode.plugin.workflow.results import revisions
 from pulmonode.plugin.workflow.results.revision_loader import LoadedRevision
 from pulmonode.plugin.workflow.worklist import find_study
 from pulmonode.schema.reasons import Status
-from pulmonode.schema.tracking import comparison_from
 
 
 def review(
@@ -38,25 +38,19 @@ def review(
         history, replaced = revisions.history_of(study), revisions.files_to_reject(study, settings)
     if sorted([*accepted, *rejected]) != numbers:
         raise UserError(f"accept or reject each of the {len(numbers)} nodules, once")
-    opened, comparison = open_revision(analysis.id), analysis.summary["comparison"]
+    opened = open_revision(analysis.id)
+    header = opened.stack.frames[0].image.header
+    findings = analysis.findings.reviewed(who["actor"], now(), set(accepted))
     report = ResultContext(
-        header=opened.stack.frames[0].image.header,
-        software_version=__version__,
-        model_version=analysis.model_version,
+        findings=with_guidance(findings, settings.guidance, descriptions_of(header), age_years(header)),
+        header=header,
         size_range_mm=SIZE_RANGE_MM,
-        min_score=analysis.summary["min_score"],
         stack=opened.stack,
-        findings=[finding for finding in opened.findings if finding.number in accepted],
-        warnings=analysis.summary["warnings"],
+        segments=opened.segments,
         revision=history.revision + 1,
         predecessors=history.predecessors,
-        review=Review(who["actor"], now(), sorted(rejected)),
-        lungs_whole=analysis.summary["lungs_whole"],
-        comparison=comparison and comparison_from(comparison),
     )
-    report = with_guidance(report, settings.guidance)
     result = revisions.write_files(written(report, opened.volume, settings.outputs), study, replaced, settings)
-    summary = analysis.summary | as_json(report)
     with database.write() as session:
         analysis = _reviewable(study := find_study(session, study_id), seen)
         for nodule in analysis.nodules:
@@ -68,7 +62,7 @@ def review(
         }
         about: dict[str, Any] = {"series_uid": analysis.series.uid, "model_version": analysis.model_version}
         audit.record(session, audit.Action.REVIEW, study, **who | about | facts)
-        revisions.issue(session, analysis.series, result, summary, analysis.fingerprint, settings, analysis.prior_id)
+        revisions.issue(session, analysis.series, result, analysis.fingerprint, settings, analysis.prior_id)
     return report.revision
 
 

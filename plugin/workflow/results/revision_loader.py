@@ -1,11 +1,9 @@
 """Open a stored analysis again: its images from the spool, and its outlines from its SEG."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pulmonode.dicom_node.identity import OrderIdentity, without_superseded
-from pulmonode.dicom_node.objects.context import Finding
 from pulmonode.dicom_node.objects.seg import read_masks
 from pulmonode.dicom_node.series import files
 from pulmonode.dicom_node.series.pixels import decode
@@ -16,7 +14,8 @@ from pulmonode.models.imaging.volume import Volume
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.tables import Revision
-from pulmonode.schema.tracking import change_from
+from pulmonode.schema.findings import Finding
+from pulmonode.schema.segment import Segment
 
 _CHANGED = "the images have changed since this result was made"
 
@@ -25,7 +24,8 @@ _CHANGED = "the images have changed since this result was made"
 class LoadedRevision:
     stack: Stack
     volume: Volume
-    findings: list[Finding]
+    nodules: list[Finding]
+    segments: dict[int, Segment]
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class RevisionRef:
     images: list[Path]
     patient: OrderIdentity
     seg: Path | None
-    nodules: list[dict[str, Any]]
+    nodules: list[Finding]
 
     @classmethod
     def of(cls, revision: Revision, settings: Settings) -> "RevisionRef":
@@ -44,7 +44,7 @@ class RevisionRef:
             Spool(settings.spool_dir).files(study.uid, revision.series.uid),
             study.patient,
             next((settings.data_dir / item.path for item in revision.objects if item.kind == "seg"), None),
-            revision.summary["nodules"],
+            revision.findings.nodules,
         )
 
     def open(self) -> LoadedRevision:
@@ -56,10 +56,9 @@ class RevisionRef:
             raise UserError(_CHANGED)
         if (masks := read_masks(self.seg, stack) if self.seg else []) is None:
             raise UserError(_CHANGED)
-        volume, findings = Volume(pixels.hu, stack.affine), []
-        for nodule, (box, mask) in zip(self.nodules, masks, strict=True):
+        volume = Volume(pixels.hu, stack.affine)
+        segments = {}
+        for finding, (box, mask) in zip(self.nodules, masks, strict=True):
             key_slice = round(volume.to_index(axial_axes(volume.crop(box), mask).long_ends_lps_mm[0])[0])
-            values = {item.name: nodule[item.name] for item in fields(Finding) if item.name in nodule}
-            values["change"] = values["change"] and change_from(values["change"])
-            findings.append(Finding(**values, key_slice=key_slice, box=box, mask=mask))
-        return LoadedRevision(stack, volume, findings)
+            segments[finding.number] = Segment(box, mask, key_slice)
+        return LoadedRevision(stack, volume, self.nodules, segments)

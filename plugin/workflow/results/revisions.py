@@ -62,22 +62,27 @@ def issue(
     session: Session,
     series: SeriesRow,
     result: Result,
-    summary: dict[str, Any],
     fingerprint: str,
     settings: Settings,
     prior_id: int | None,
 ) -> None:
     """Add a revision whose files are written, and send it on its way or hold it."""
-    report, study = result.report, series.study
-    about: dict[str, Any] = {"series_uid": series.uid, "model_version": report.model_version}
-    if report.refusal:
-        pass_over(session, series, report.refusal)
-    elif not report.review:
+    report = result.report
+    findings = report.findings
+    study = series.study
+    about: dict[str, Any] = {"series_uid": series.uid, "model_version": findings.model_version}
+    if findings.refusal:
+        pass_over(session, series, findings.refusal)
+    elif not findings.review:
         series.status, series.reason = Status.ANALYZED, None
-        facts = {key: summary[key] for key in ("warnings", "min_score", "timings_s")}
-        audit.record(session, Action.ANALYZE, study, **about, nodules=len(report.findings), **facts)
-        if prior_id and report.comparison:  # It is in the trail of both studies.
-            why, prior = report.comparison.why_not, session.get_one(Study, prior_id)
+        facts: dict[str, Any] = {
+            "warnings": findings.warnings,
+            "min_score": findings.min_score,
+            "timings_s": findings.timings_s,
+        }
+        audit.record(session, Action.ANALYZE, study, **about, nodules=len(findings.nodules), **facts)
+        if prior_id and findings.comparison:  # It is in the trail of both studies.
+            why, prior = findings.comparison.why_not, session.get_one(Study, prior_id)
             audit.record(session, Action.COMPARE, study, ok=not why, **about, prior_uid=prior.uid, why=why)
             audit.record(session, Action.COMPARE, prior, ok=not why, later_uid=study.uid)
     nodules = [
@@ -89,8 +94,8 @@ def issue(
             diameter_mm=finding.mean_diameter_mm,
             **dict(zip(("x_mm", "y_mm", "z_mm"), finding.center_lps_mm, strict=True)),
         )
-        for finding in report.findings
-        if not report.review
+        for finding in findings.nodules
+        if not findings.review
     ]
     objects = [
         ResultObject(
@@ -108,7 +113,7 @@ def issue(
     ]
     held = should_hold(session, study, settings)
     for_prior = held and fetched_as_prior(session, study)
-    awaits_review = settings.hold_for_review and not (report.review or report.refusal or for_prior)
+    awaits_review = settings.hold_for_review and not (findings.review or findings.refusal or for_prior)
     held |= awaits_review
     arrived = None if study.revisions else series.received_at
     for earlier in study.revisions:
@@ -121,15 +126,15 @@ def issue(
             for_prior=for_prior,
             prior_id=prior_id,
             awaits_review=awaits_review,
-            reviewer=report.review and report.review.reviewer,
+            reviewer=findings.review.reviewer if findings.review else None,
             result_s=max((now() - arrived).total_seconds(), 0) if arrived else None,
             number=report.revision,
             series=series,
             created_at=now(),
             status=result.status,
-            model_version=report.model_version,
+            model_version=findings.model_version,
             fingerprint=fingerprint,
-            summary=summary,
+            findings=findings,
             nodules=nodules,
             objects=objects,
         )

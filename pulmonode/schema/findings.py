@@ -1,0 +1,182 @@
+"""The result for one series. The database, findings.json, the API and every output come from it.
+
+A new field needs a default, which is what results stored before it then read as. A field that changes its name or its
+meaning needs the next `schema_version`, and a migration of the stored results.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+from pydantic import ConfigDict, TypeAdapter, with_config
+
+from pulmonode.schema import DISCLAIMER
+from pulmonode.schema.change import Change, Comparison
+from pulmonode.schema.reasons import NotAnalyzed, Reason, Status
+
+_DOCUMENTED = ConfigDict(use_attribute_docstrings=True, json_schema_serialization_defaults_required=True)
+
+
+class Origin(StrEnum):
+    """Who marked a nodule."""
+
+    MODEL = "model"
+    READER = "reader"
+
+
+@with_config(_DOCUMENTED)
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """A nodule, as it is reported."""
+
+    number: int
+    """As in the SR, SEG and pictures. It stays through a review, whichever others are rejected."""
+    tracking_uid: str
+    """The same in the SR and SEG, and kept by a later revision or scan."""
+    origin: Origin = Origin.MODEL
+    accepted: bool | None = None
+    """A reader's verdict, or null before a review."""
+    score: float
+    """The estimated probability that the mark is a nodule. It says nothing about malignancy."""
+    center_lps_mm: tuple[float, ...]
+    """The centre in DICOM patient coordinates."""
+    image_number: int | None = None
+    """The InstanceNumber of the slice that holds the long axis."""
+    volume_mm3: float
+    long_axis_mm: float
+    """The longest line in any source slice."""
+    short_axis_mm: float
+    """The width at right angles to the long axis, in its slice."""
+    mean_diameter_mm: float
+    """The mean of the two axes."""
+    mean_hu: float
+    side: Literal["left", "right"] | None
+    type: Literal["non-solid", "part-solid", "solid"]
+    solid_volume_mm3: float | None
+    """Of a part-solid nodule's largest solid piece."""
+    solid_long_axis_mm: float | None
+    calcified: bool
+    change: Change | None = None
+    """Since the prior, if there was a comparison."""
+
+    @property
+    def label(self) -> str:
+        return f"Nodule {self.number}"
+
+    @property
+    def kind(self) -> str:
+        """Such as "solid, calcified, left lung"."""
+        words: list[str] = [self.type]
+        if self.calcified:
+            words.append("calcified")
+        if self.side:
+            words.append(f"{self.side} lung")
+        return ", ".join(words)
+
+
+@dataclass(frozen=True)
+class Guidance:
+    """What a published rule suggests for the exam."""
+
+    system: str
+    category: str | None
+    advice: str
+
+    def __str__(self) -> str:
+        category = f" category {self.category}" if self.category else ""
+        return f"Suggestion by size alone, for a reader to judge. {self.system}{category}: {self.advice}."
+
+
+@dataclass(frozen=True)
+class Review:
+    """A reader's decision. The nodules that were rejected are kept here, and in no output."""
+
+    reviewer: str
+    time_utc: datetime
+    rejected: list[Finding]
+
+    def __str__(self) -> str:
+        signed = f"Reviewed by {self.reviewer} on {self.time_utc:%Y-%m-%d at %H:%M} UTC."
+        if not self.rejected:
+            return signed
+        numbers = ", ".join(str(finding.number) for finding in self.rejected)
+        return f"{signed} Rejected and left out: {numbers}."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provenance:
+    """Whose scan it is and where it came from. What the source does not say is None."""
+
+    study_uid: str | None = None
+    series_uid: str | None = None
+    series_number: int | None = None
+    patient_id: str | None = None
+    accession_number: str | None = None
+    study_date: str | None = None
+    """YYYYMMDD."""
+    source: str | None = None
+    """The folder or file that was read. Null for images that were received, or given in memory."""
+
+
+@with_config(_DOCUMENTED)
+@dataclass(frozen=True, kw_only=True)
+class Findings(Provenance):
+    """The result for one series. Unless `status` is "analyzed", an empty `nodules` says nothing about the lungs."""
+
+    schema_version: Literal[1] = 1
+    status: Status = Status.ANALYZED
+    reason: Reason | None = None
+    """Why the series was not analysed. The codes are stable."""
+    detail: str | None = None
+    warnings: list[str] = field(default_factory=list)
+    slice_thickness_mm: float | None = None
+    slices: int | None = None
+    model_version: str
+    """A digest of the model's files."""
+    min_score: float
+    """The score from which marks are listed."""
+    lungs_whole: bool = False
+    nodules: list[Finding] = field(default_factory=list)
+    """Best first."""
+    comparison: Comparison | None = None
+    guidance: Guidance | None = None
+    review: Review | None = None
+    timings_s: dict[str, float] = field(default_factory=dict)
+    notice: str = DISCLAIMER
+
+    @property
+    def refusal(self) -> NotAnalyzed | None:
+        return NotAnalyzed(self.reason, self.detail or "") if self.reason else None
+
+    def with_timings(self, seconds: Mapping[str, float]) -> "Findings":
+        return replace(self, timings_s={step: round(spent, 3) for step, spent in seconds.items()})
+
+    def reviewed(self, reviewer: str, time_utc: datetime, accepted_numbers: set[int]) -> "Findings":
+        """The accepted nodules alone, under their old numbers, with the others in `review`."""
+        judged = [replace(finding, accepted=finding.number in accepted_numbers) for finding in self.nodules]
+        accepted = [finding for finding in judged if finding.accepted]
+        rejected = [finding for finding in judged if not finding.accepted]
+        return replace(self, nodules=accepted, review=Review(reviewer, time_utc, rejected))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of findings.json, as plain dicts, lists, strings and numbers."""
+        values: dict[str, Any] = _ADAPTER.dump_python(self, mode="json")
+        return values
+
+    def to_json(self) -> str:
+        """The text of findings.json. It is ASCII, so it reads the same in any locale."""
+        return json.dumps(self.to_dict(), indent=2) + "\n"
+
+    @staticmethod
+    def from_dict(values: Mapping[str, Any]) -> "Findings":
+        return _ADAPTER.validate_python(values)
+
+    @staticmethod
+    def from_json(text: str | bytes) -> "Findings":
+        return Findings.from_dict(json.loads(text))
+
+
+_ADAPTER = TypeAdapter(Findings)
