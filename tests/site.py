@@ -11,7 +11,6 @@ from sqlalchemy import select, text
 
 from pulmonode.dicom_node.net.storage_scp import Arrival, Caller
 from pulmonode.plugin.auth import accounts
-from pulmonode.plugin.config.choices import object_name
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.console.app import build_app
 from pulmonode.plugin.db.engine import Database
@@ -20,6 +19,7 @@ from pulmonode.plugin.workflow.inbound.intake import Intake
 from pulmonode.plugin.workflow.outbound import outbox
 from pulmonode.plugin.workflow.results import holds, jobs
 from pulmonode.plugin.workflow.results.runner import Runner
+from pulmonode.schema.outputs import object_name
 
 PASSWORD = "correct horse battery"
 HTML = {"accept": "text/html"}

@@ -7,16 +7,9 @@ from pydicom import dcmread, uid
 from pynetdicom.association import Association
 
 from pulmonode.dicom_node.net.association import PeerError, RemoteAE, accepts, check
+from pulmonode.schema.outputs import OUTPUT_OF_KIND
 
-CLASS_OF = {
-    "sr": uid.Comprehensive3DSRStorage,
-    "seg": uid.SegmentationStorage,
-    "ot": uid.SecondaryCaptureImageStorage,
-    "pr": uid.GrayscaleSoftcopyPresentationStateStorage,
-    "doc": uid.EncapsulatedPDFStorage,
-}
-"""Our results' SOP classes, by their modality in lower case."""
-RESULT_CLASSES = tuple(CLASS_OF.values())
+RESULT_CLASSES = tuple(uid.UID(output.sop_class_uid) for output in OUTPUT_OF_KIND.values())
 SENT_CLASSES = (*RESULT_CLASSES, uid.KeyObjectSelectionDocumentStorage)
 
 

@@ -8,10 +8,11 @@ from scipy.spatial.distance import cdist
 
 from pulmonode.models.imaging.measure import equivalent_diameter_mm
 from pulmonode.models.imaging.volume import Floats
+from pulmonode.schema.change import IntervalChange
 
 MIN_VOLUME_RATIO = 1.25  # As in the BTS guideline and the NELSON trial.
 _MIN_CHANGE_MM = 0.7
-_CHANGE_A_SLICE_MM = 0.4
+_BLUR_PER_SLICE_MM = 0.4
 _REACH_MM = 6.0
 
 
@@ -20,22 +21,24 @@ def reach_mm(diameter_mm: float) -> float:
     return max(_REACH_MM, diameter_mm / 2)
 
 
-def pair(ours: Floats, theirs: Floats) -> dict[int, int]:
+def pair(first: Floats, second: Floats) -> dict[int, int]:
     """Rows are (x, y, z, diameter) in one space. The pairs with the least distance in all, each nodule used once."""
-    distances_mm = cdist(ours[:, :3], theirs[:, :3])
-    reaches_mm = np.vectorize(reach_mm, otypes=[float])(np.maximum.outer(ours[:, 3], theirs[:, 3]))
+    distances_mm = cdist(first[:, :3], second[:, :3])
+    reaches_mm = np.vectorize(reach_mm, otypes=[float])(np.maximum.outer(first[:, 3], second[:, 3]))
     # A pair is worth as much as it is inside its reach, so no close pair is broken up to make two loose ones.
     gains = np.maximum(1 - distances_mm / reaches_mm, 0)
     rows, columns = linear_sum_assignment(gains, maximize=True)
     return {int(row): int(column) for row, column in zip(rows, columns, strict=True) if gains[row, column] > 0}
 
 
-def direction(before_mm3: float, after_mm3: float, thickness_mm: float) -> int:
-    """1 for growth and -1 for shrinking, where the change is beyond what the thicker scan's slices can blur."""
+def interval_change(before_mm3: float, after_mm3: float, thickness_mm: float) -> IntervalChange:
+    """Grown or shrunk only where the change is beyond what the thicker scan's slices can blur."""
     ratio = max(before_mm3, after_mm3) / min(before_mm3, after_mm3)
     change_mm = equivalent_diameter_mm(after_mm3) - equivalent_diameter_mm(before_mm3)
-    real = ratio >= MIN_VOLUME_RATIO and abs(change_mm) >= max(_MIN_CHANGE_MM, _CHANGE_A_SLICE_MM * thickness_mm)
-    return int(math.copysign(1, change_mm)) if real else 0
+    blur_mm = max(_MIN_CHANGE_MM, _BLUR_PER_SLICE_MM * thickness_mm)
+    if ratio < MIN_VOLUME_RATIO or abs(change_mm) < blur_mm:
+        return IntervalChange.STABLE
+    return IntervalChange.GROWN if change_mm > 0 else IntervalChange.SHRUNK
 
 
 def doubling_days(before_mm3: float, after_mm3: float, days: int) -> float:

@@ -1,42 +1,49 @@
-"""From a study's selection to its result: findings, and the DICOM objects that carry them."""
+"""From a scan to its findings, and from a study's selection to the DICOM objects that carry them."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
-import numpy as np
 from pydicom import uid
 
-from pulmonode.dicom_node.identity import OrderIdentity, age_years
+from pulmonode.dicom_node.identity import OrderIdentity
 from pulmonode.dicom_node.objects.context import ResultContext
 from pulmonode.dicom_node.objects.seg import load_standard
-from pulmonode.dicom_node.provenance import descriptions_of, image_number_of, provenance_of
+from pulmonode.dicom_node.provenance import provenance_of
 from pulmonode.dicom_node.series.files import Series
 from pulmonode.models.config import SIZE_RANGE_MM
 from pulmonode.models.imaging.volume import Volume
-from pulmonode.models.networks.detector import SAME_LESION_MM
 from pulmonode.models.networks.stage import SHIPPED, pick_device
 from pulmonode.models.pipeline import MAX_NODULES, Nodule, Pipeline
 from pulmonode.models.timing import Timer
-from pulmonode.plugin.analysis.comparison import Prior, compare
-from pulmonode.plugin.analysis.series_selection import Scan, Selection, select
-from pulmonode.plugin.config.choices import DEFAULT_OUTPUTS, Output
+from pulmonode.plugin.analysis.comparison import Prior, compare, keep_tracking_uids
+from pulmonode.plugin.analysis.scan import Scan
+from pulmonode.plugin.analysis.series_selection import Selection, select
 from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import GuidanceRule, SelectionRules, Settings
 from pulmonode.plugin.export.outputs import History, Result, written
 from pulmonode.plugin.guidelines import with_guidance
-from pulmonode.plugin.service import malloc_tuning
 from pulmonode.schema.change import Comparison
 from pulmonode.schema.findings import Finding, Findings, Provenance
+from pulmonode.schema.outputs import DEFAULT_OUTPUTS, Output
 from pulmonode.schema.reasons import NotAnalyzed, Reason
 from pulmonode.schema.segment import Segment, mean_diameter_mm
 from pulmonode.schema.tracking import NO_PRIOR, TrackedNodule
+from pulmonode.schema.trouble import trouble_of
 
 OpenPrior = Callable[[], Prior | str]
 """Gives the prior, or why there is none."""
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """A scan's findings, and the nodules' voxels by their numbers."""
+
+    findings: Findings
+    segments: dict[int, Segment]
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,35 @@ class Analyzer:
     rules: SelectionRules = field(default_factory=SelectionRules)
     outputs: Collection[Output] = tuple(DEFAULT_OUTPUTS)
     guidance: list[GuidanceRule] = field(default_factory=list)
+
+    def analyze(
+        self, scan: Scan, timer: Timer, open_prior: OpenPrior = lambda: NO_PRIOR, tracked: Sequence[TrackedNodule] = ()
+    ) -> Analysis:
+        """Find, measure and compare the nodules. `tracked` are those of an earlier revision of the same study."""
+        nodules = []
+        segments = {}
+        for number, nodule in enumerate(self.pipeline.nodules(scan.source, scan.chest, self.min_score, timer), 1):
+            key_slice = round(scan.source.to_index(nodule.measures.axes.long_ends_lps_mm[0])[0])
+            segments[number] = Segment(nodule.outline.box, nodule.outline.mask, key_slice)
+            nodules.append(_finding(number, nodule, scan.image_numbers[key_slice] if scan.image_numbers else None))
+        warnings = scan.warnings
+        if len(nodules) == MAX_NODULES and self.min_score > 0:
+            warnings.append(f"only the {MAX_NODULES} best candidates are listed")
+        with timer("compare"):
+            nodules, comparison = self._compare(scan, keep_tracking_uids(nodules, tracked), open_prior)
+        findings = replace(
+            self._blank(scan.provenance),
+            warnings=warnings,
+            slice_thickness_mm=scan.thickness_mm,
+            slices=len(scan.source.hu),
+            lungs_whole=scan.chest.lungs_whole,
+            nodules=nodules,
+            comparison=comparison,
+        )
+        return Analysis(with_guidance(findings, self.guidance, scan.descriptions, scan.age_years), segments)
+
+    def not_analyzed(self, provenance: Provenance, why: NotAnalyzed) -> Findings:
+        return replace(self._blank(provenance), status=why.status, reason=why.reason, detail=why.detail)
 
     def result(
         self,
@@ -65,50 +101,21 @@ class Analyzer:
             revision=history.revision + 1,
             predecessors=history.predecessors,
         )
-        if not (scan := selection.scan):
+        scan = selection.scan
+        if not scan:
             refusal = selection.excluded_series[selection.subject.uid]
-            return self._written(context(self.not_analyzed(provenance, refusal)), None, timer)
+            return self._write(context(self.not_analyzed(provenance, refusal)), None, timer)
+        tracked = [TrackedNodule(center, tracking_uid) for tracking_uid, center in history.centers_lps_mm.items()]
         try:
-            findings, segments = self._analyze(scan, provenance, timer, history, open_prior)
-            return self._written(context(findings, stack=scan.stack, segments=segments), scan.source, timer)
+            analysis = self.analyze(replace(scan, provenance=provenance), timer, open_prior, tracked)
+            report = context(analysis.findings, stack=scan.stack, segments=analysis.segments)
+            return self._write(report, scan.source, timer)
         except Exception as error:
+            if trouble_of(error):
+                raise
             log.error("analysis failed: %s", describe(error))
             failure = NotAnalyzed(Reason.INTERNAL_ERROR, f"{type(error).__name__} during the analysis")
-            return self._written(context(self.not_analyzed(provenance, failure)), None, timer)
-
-    def not_analyzed(self, provenance: Provenance, why: NotAnalyzed) -> Findings:
-        return replace(self._blank(provenance), status=why.status, reason=why.reason, detail=why.detail)
-
-    def _blank(self, provenance: Provenance) -> Findings:
-        return Findings(**asdict(provenance), model_version=self.pipeline.version, min_score=self.min_score)
-
-    def _analyze(
-        self, scan: Scan, provenance: Provenance, timer: Timer, history: History, open_prior: OpenPrior
-    ) -> tuple[Findings, dict[int, Segment]]:
-        found = self.pipeline.nodules(scan.source, scan.chest, self.min_score, timer)
-        earlier = dict(history.centers_lps_mm)
-        nodules = []
-        segments = {}
-        for number, nodule in enumerate(found, 1):
-            key_slice = round(scan.source.to_index(nodule.measures.axes.long_ends_lps_mm[0])[0])
-            segments[number] = Segment(nodule.outline.box, nodule.outline.mask, key_slice)
-            image_number = image_number_of(scan.stack.frames[key_slice].image.header)
-            nodules.append(_finding(number, nodule, image_number, _take_tracking_uid(nodule, earlier)))
-        warnings = scan.warnings
-        if len(nodules) == MAX_NODULES and self.min_score > 0:
-            warnings.append(f"only the {MAX_NODULES} best candidates are listed")
-        with timer("compare"):
-            nodules, comparison = self._compared(scan, nodules, open_prior)
-        findings = replace(
-            self._blank(provenance),
-            warnings=warnings,
-            slice_thickness_mm=scan.stack.thickness_mm,
-            slices=len(scan.source.hu),
-            lungs_whole=scan.chest.lungs_whole,
-            nodules=nodules,
-            comparison=comparison,
-        )
-        return with_guidance(findings, self.guidance, descriptions_of(scan.header), age_years(scan.header)), segments
+            return self._write(context(self.not_analyzed(provenance, failure)), None, timer)
 
     def open_prior(
         self, study: list[Series], known: list[TrackedNodule], patient: OrderIdentity | None = None
@@ -116,43 +123,43 @@ class Analyzer:
         scan = select(study, Timer(), self.rules, patient, self.pipeline.device).scan
         return Prior(scan, known) if scan else "the images of the earlier CT cannot be read"
 
-    def _compared(self, scan: Scan, findings: list[Finding], open_prior: OpenPrior) -> tuple[list[Finding], Comparison]:
-        """Whatever goes wrong here costs only the comparison."""
-        try:
-            if isinstance(prior := open_prior(), str):
-                return findings, Comparison(prior)
-            return compare(self.pipeline, self.min_score, scan, findings, prior)
-        except Exception as error:
-            log.error("comparing failed: %s", describe(error))
-            return findings, Comparison(f"{type(error).__name__} while comparing")
+    def _blank(self, provenance: Provenance) -> Findings:
+        return Findings(**asdict(provenance), model_version=self.pipeline.version, min_score=self.min_score)
 
-    def _written(self, report: ResultContext, volume: Volume | None, timer: Timer) -> Result:
+    def _compare(self, scan: Scan, nodules: list[Finding], open_prior: OpenPrior) -> tuple[list[Finding], Comparison]:
+        """A fault here costs only the comparison."""
+        try:
+            prior = open_prior()
+            if isinstance(prior, str):
+                return nodules, Comparison(prior)
+            return compare(self.pipeline, self.min_score, scan, nodules, prior)
+        except Exception as error:
+            if trouble_of(error):
+                raise
+            log.error("comparing failed: %s", describe(error))
+            return nodules, Comparison(f"{type(error).__name__} while comparing")
+
+    def _write(self, report: ResultContext, volume: Volume | None, timer: Timer) -> Result:
         with timer("write"):
             return written(report, volume, self.outputs)
 
 
 def load_analyzer(settings: Settings) -> Analyzer:
-    malloc_tuning.reuse_memory()
     pipeline = Pipeline.load(settings.model or SHIPPED, pick_device(settings.device))
     load_standard()
-    malloc_tuning.settle()
-    return Analyzer(
-        pipeline,
-        pipeline.min_score if settings.min_score is None else settings.min_score,
-        settings.selection,
-        settings.outputs,
-        settings.guidance,
-    )
+    min_score = pipeline.min_score if settings.min_score is None else settings.min_score
+    return Analyzer(pipeline, min_score, settings.selection, settings.outputs, settings.guidance)
 
 
-def _finding(number: int, nodule: Nodule, image_number: int | None, tracking_uid: str) -> Finding:
+def _finding(number: int, nodule: Nodule, image_number: int | None) -> Finding:
     measures = nodule.measures
     core = measures.solid_core
     return Finding(
         number=number,
-        tracking_uid=tracking_uid,
+        tracking_uid=str(uid.generate_uid(None)),
         score=round(nodule.score, 6),
-        center_lps_mm=tuple(np.round(nodule.center_lps_mm, 2).tolist()),
+        center_lps_mm=tuple(nodule.center_lps_mm.round(2).tolist()),
+        image_number=image_number,
         volume_mm3=round(measures.volume_mm3, 1),
         long_axis_mm=round(measures.axes.long_mm, 1),
         short_axis_mm=round(measures.axes.short_mm, 1),
@@ -163,15 +170,4 @@ def _finding(number: int, nodule: Nodule, image_number: int | None, tracking_uid
         solid_volume_mm3=round(core.volume_mm3, 1) if core else None,
         solid_long_axis_mm=round(core.long_axis_mm, 1) if core else None,
         calcified=measures.calcified,
-        image_number=image_number,
     )
-
-
-def _take_tracking_uid(nodule: Nodule, earlier: dict[str, tuple[float, float, float]]) -> str:
-    """The UID that the previous revision gave a nodule at this place, or else a new one."""
-    distances_mm = {key: float(np.linalg.norm(nodule.center_lps_mm - center)) for key, center in earlier.items()}
-    nearest = min(distances_mm, key=distances_mm.__getitem__, default=None)
-    if nearest is None or distances_mm[nearest] > max(SAME_LESION_MM, nodule.measures.axes.short_mm / 2):
-        return uid.generate_uid(None)
-    del earlier[nearest]
-    return nearest

@@ -1,7 +1,6 @@
 """Analyse studies that lie in folders, and write each series' findings.json and DICOM results."""
 
 import os
-import re
 import time
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -20,6 +19,7 @@ from pulmonode.plugin.analysis.comparison import Prior
 from pulmonode.plugin.analysis.series_selection import select
 from pulmonode.plugin.export.outputs import History
 from pulmonode.schema.findings import Findings
+from pulmonode.schema.outputs import is_output_file
 from pulmonode.schema.tracking import NO_PRIOR, SWITCHED_OFF, tracked_nodules
 
 Done = tuple[Series, Findings]
@@ -48,7 +48,7 @@ def analyze_study(
         folder = out / name_for(series.uid)
         folder.mkdir(parents=True, exist_ok=True)
         for stale in folder.iterdir():
-            if re.fullmatch(r"(sr|seg|gsps|pdf|key\d+)\.dcm", stale.name):
+            if is_output_file(stale.name):
                 stale.unlink()
         if result and series is selection.subject:
             findings = result.report.findings

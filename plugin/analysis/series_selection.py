@@ -9,7 +9,17 @@ import numpy as np
 import torch
 from pydicom import Dataset
 
-from pulmonode.dicom_node.identity import OrderIdentity, identity, is_child, patient_of, without_superseded
+from pulmonode.dicom_node.identity import (
+    OrderIdentity,
+    age_years,
+    identity,
+    is_child,
+    patient_of,
+    person_of,
+    scanned_at,
+    without_superseded,
+)
+from pulmonode.dicom_node.provenance import descriptions_of, image_number_of, provenance_of
 from pulmonode.dicom_node.series.files import Series, text
 from pulmonode.dicom_node.series.pixels import Pixels, decode, is_lossy
 from pulmonode.dicom_node.series.stack import Stack, build_stack, find_fault, find_gap
@@ -17,42 +27,52 @@ from pulmonode.models.imaging.lungs import Chest, prepare
 from pulmonode.models.imaging.sampling import CPU
 from pulmonode.models.imaging.volume import Volume
 from pulmonode.models.timing import Timer
+from pulmonode.plugin.analysis.scan import Scan
 from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import SelectionRules
 from pulmonode.schema.reasons import NotAnalyzed, Reason, Status
 
-THIN_MM = 2.5
 _BLIND_MM = 60  # With more than this unseen, the pixels cannot show that a series has no lungs.
 _MORE_LUNG = 1.1
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Scan:
+@dataclass(frozen=True, kw_only=True)
+class DicomScan(Scan):
     """A series that is fit to analyse, decoded and prepared."""
 
     series: Series
     stack: Stack
-    source: Volume
-    chest: Chest
+
+    @classmethod
+    def of(cls, series: Series, stack: Stack, source: Volume, chest: Chest) -> "DicomScan":
+        header = stack.frames[0].image.header
+        warnings = []
+        if is_lossy(stack):
+            warnings.append("the images were compressed with loss")
+        if stack.left_out:
+            warnings.append(
+                f"{stack.left_out} of the series' axial images have another matrix or angle, and were left out"
+            )
+        return cls(
+            series=series,
+            stack=stack,
+            source=source,
+            chest=chest,
+            thickness_mm=stack.thickness_mm,
+            provenance=provenance_of(header),
+            image_numbers=[image_number_of(frame.image.header) for frame in stack.frames],
+            source_warnings=warnings,
+            patient=person_of(header),
+            scanned_at=scanned_at(header),
+            age_years=age_years(header),
+            descriptions=descriptions_of(header),
+        )
 
     @property
     def header(self) -> Dataset:
         return self.stack.frames[0].image.header
-
-    @property
-    def warnings(self) -> list[str]:
-        thickness_mm, left_out = self.stack.thickness_mm, self.stack.left_out
-        cautions = {
-            "only part of the lungs is covered, so nodules elsewhere are not excluded": not self.chest.lungs_whole,
-            f"slices are {thickness_mm:g} mm thick, over {THIN_MM:g} mm, so small nodules may be missed": (
-                thickness_mm > THIN_MM + 0.01
-            ),
-            "the images were compressed with loss": is_lossy(self.stack),
-            f"{left_out} of the series' axial images have another matrix or angle, and were left out": left_out > 0,
-        }
-        return [caution for caution, holds in cautions.items() if holds]
 
 
 @dataclass
@@ -60,7 +80,7 @@ class Selection:
     """The chosen scan, if any, and a verdict on every other series, by its UID."""
 
     series: list[Series]
-    scan: Scan | None = None
+    scan: DicomScan | None = None
     excluded_series: dict[str, NotAnalyzed] = field(default_factory=dict)
 
     @property
@@ -159,7 +179,7 @@ def _shows_more(chest: Chest, than: Chest) -> bool:
     return bool(more > (1 / _MORE_LUNG if chest.lungs_whole else _MORE_LUNG))
 
 
-def _open(series: Series, stack: Stack, timer: Timer, device: torch.device) -> Scan | NotAnalyzed:
+def _open(series: Series, stack: Stack, timer: Timer, device: torch.device) -> DicomScan | NotAnalyzed:
     try:
         with timer("read"):
             pixels = decode(stack)
@@ -171,7 +191,7 @@ def _open(series: Series, stack: Stack, timer: Timer, device: torch.device) -> S
         return NotAnalyzed(Reason.INTERNAL_ERROR, f"{type(error).__name__} while preparing the images")
     if not chest.has_lungs and _unseen_mm(stack, pixels) <= _BLIND_MM:
         return NotAnalyzed(Reason.NO_LUNGS, "the images show no lungs")
-    return find_fault(stack) or pixels.fault or Scan(series, stack, source, chest)
+    return find_fault(stack) or pixels.fault or DicomScan.of(series, stack, source, chest)
 
 
 def _unseen_mm(stack: Stack, pixels: Pixels) -> float:

@@ -16,8 +16,8 @@ from pulmonode.plugin.cli.common import (
     printable,
     progress_bars,
 )
-from pulmonode.plugin.config.choices import Output
 from pulmonode.plugin.config.errors import UserError
+from pulmonode.schema.outputs import Output
 
 if TYPE_CHECKING:
     from pulmonode.schema.findings import Finding, Findings
@@ -45,11 +45,14 @@ def analyze(
     from pulmonode.plugin.analysis.batch import Done, analyze_study, oldest_first
     from pulmonode.plugin.config.logs import silence_libraries
     from pulmonode.plugin.config.settings import load_settings
+    from pulmonode.plugin.service import malloc_tuning
     from pulmonode.schema import DISCLAIMER
 
     silence_libraries()
     settings = load_settings(config, out, device=device, model=model, min_score=min_score, objects=objects)
+    malloc_tuning.reuse_memory()
     analyzer = load_analyzer(settings)
+    malloc_tuning.settle()
     out.mkdir(parents=True, exist_ok=True)
     troubled = False
     done: list[Done] = []

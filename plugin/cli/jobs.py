@@ -7,8 +7,9 @@ import typer
 
 from pulmonode.plugin.cli.analyze import show_findings
 from pulmonode.plugin.cli.common import Config, DataDir, actor, console, opened, print_table
-from pulmonode.plugin.config.choices import WorklistFilter, object_name
+from pulmonode.plugin.config.choices import WorklistFilter
 from pulmonode.plugin.config.errors import UserError
+from pulmonode.schema.outputs import object_name
 
 if TYPE_CHECKING:
     from pulmonode.plugin.workflow.worklist import WorklistEntry

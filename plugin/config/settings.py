@@ -23,9 +23,9 @@ from pulmonode.dicom_node.net.association import RemoteAE
 from pulmonode.dicom_node.net.peers import AllowedCaller, Peer, check_ae_title, endpoint, parse_endpoint
 from pulmonode.dicom_node.net.scp import Policy
 from pulmonode.dicom_node.net.tls import tls_context
-from pulmonode.plugin.config.choices import DEFAULT_OUTPUTS, KIND_OF, Output
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.toml import checked, read_toml
+from pulmonode.schema.outputs import DEFAULT_OUTPUTS, Output
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 Seconds = Annotated[float, Field(gt=0, le=86400)]
@@ -252,7 +252,7 @@ class Settings(_Section):
         return {destination.name or str(destination.address): destination for destination in listed}
 
     def kinds_for(self, destination: Destination) -> list[str]:
-        return sorted({KIND_OF[output] for output in destination.objects or self.objects})
+        return sorted({output.kind for output in destination.objects or self.objects if output.kind})
 
     @property
     def outputs(self) -> frozenset[Output]:

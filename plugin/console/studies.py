@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from pulmonode.dicom_node.identity import parse_date
 from pulmonode.plugin.audit import Action
-from pulmonode.plugin.config.choices import WorklistFilter, object_name
+from pulmonode.plugin.config.choices import WorklistFilter
 from pulmonode.plugin.config.errors import NotFoundError, UserError
 from pulmonode.plugin.console.access import User
 from pulmonode.plugin.console.state import AppState
@@ -20,6 +20,7 @@ from pulmonode.plugin.workflow.results.review import review
 from pulmonode.plugin.workflow.worklist import WorklistEntry, entries, entry_of, find_study
 from pulmonode.schema.change import Comparison
 from pulmonode.schema.findings import Findings, Guidance
+from pulmonode.schema.outputs import object_name
 
 
 @dataclass(frozen=True)

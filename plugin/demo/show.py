@@ -13,7 +13,7 @@ from sqlalchemy import select
 
 from pulmonode.dicom_node.series.files import Series, find_series, walk
 from pulmonode.plugin.auth import accounts
-from pulmonode.plugin.config.choices import Role, object_name
+from pulmonode.plugin.config.choices import Role
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db import tables
@@ -22,6 +22,7 @@ from pulmonode.plugin.db.tables import Job
 from pulmonode.plugin.demo import phantom
 from pulmonode.plugin.demo.peers import StandInPacs, free_port, push
 from pulmonode.schema.findings import Findings
+from pulmonode.schema.outputs import object_name
 from pulmonode.schema.reasons import Reason, Status
 
 _POLL_S = 0.1

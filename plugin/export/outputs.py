@@ -3,18 +3,14 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from io import BytesIO
+from pkgutil import resolve_name
 
 from pydicom import Dataset
 
 from pulmonode.dicom_node.objects.context import Predecessor, ResultContext
-from pulmonode.dicom_node.objects.gsps import build_gsps
-from pulmonode.dicom_node.objects.pictures import build_document, build_key_images
-from pulmonode.dicom_node.objects.seg import build_seg
-from pulmonode.dicom_node.objects.sr import build_sr
 from pulmonode.models.imaging.volume import Volume
-from pulmonode.plugin.config.choices import Output, object_name
-from pulmonode.plugin.export.key_images import key_images
-from pulmonode.plugin.export.mpr import MprView
+from pulmonode.plugin.export.writers import Materials
+from pulmonode.schema.outputs import RECORD_OUTPUTS, Output, object_name
 from pulmonode.schema.reasons import Status
 
 
@@ -61,32 +57,25 @@ class Result:
 
 
 def written(report: ResultContext, volume: Volume | None, outputs: Collection[Output]) -> Result:
-    """The SR and SEG are always made, as they are the record."""
-    seg, view = (
-        build_seg(report) if report.nodules else None,
-        MprView(volume, report.nodules, report.segments) if volume else None,
-    )
-    datasets: list[Dataset] = [seg] if seg else []
-    if Output.KEY_IMAGES in outputs:
-        datasets += build_key_images(report, key_images(report, view))
-    if Output.GSPS in outputs and report.nodules:
-        datasets.append(build_gsps(report))
-    if Output.PDF in outputs:
-        from pulmonode.plugin.export.pdf import one_page
-
-        datasets.append(build_document(report, one_page(report, view)))
-    return Result(report, [encode(dataset) for dataset in (*datasets, build_sr(report, seg))])
+    """The DICOM objects among the outputs. The SR and SEG are always made, as they are the record."""
+    materials = Materials(report, volume)
+    objects: list[Encoded] = []
+    for output in Output:
+        if output.kind and (output in outputs or output in RECORD_OUTPUTS):
+            objects += map(encode, resolve_name(output.writer)(materials))
+    return Result(report, objects)
 
 
 def encode(dataset: Dataset) -> Encoded:
     buffer = BytesIO()
     dataset.save_as(buffer, enforce_file_format=True)
-    series = dataset.SeriesInstanceUID, int(dataset.SeriesNumber), dataset.SeriesDescription
     return Encoded(
-        dataset.Modality.lower(),
-        *series,
-        dataset.SOPClassUID,
-        dataset.SOPInstanceUID,
-        int(dataset.InstanceNumber),
-        buffer.getvalue(),
+        kind=dataset.Modality.lower(),
+        series_uid=dataset.SeriesInstanceUID,
+        series_number=int(dataset.SeriesNumber),
+        series_description=dataset.SeriesDescription,
+        sop_class_uid=dataset.SOPClassUID,
+        sop_uid=dataset.SOPInstanceUID,
+        instance_number=int(dataset.InstanceNumber),
+        data=buffer.getvalue(),
     )

@@ -10,7 +10,6 @@ from sqlalchemy import func, select
 
 from pulmonode.dicom_node.net import qr_scu
 from pulmonode.dicom_node.net.commitment import COMMITMENT
-from pulmonode.dicom_node.net.storage_scu import CLASS_OF
 from pulmonode.plugin.audit import syslog
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.settings import Destination, Pacs, Remote, Settings
@@ -19,6 +18,7 @@ from pulmonode.plugin.db.tables import Delivery, Job, JobState
 from pulmonode.plugin.service.broker import celery_app
 from pulmonode.plugin.service.console_process import check_certificate, open_port
 from pulmonode.plugin.service.lock import is_held
+from pulmonode.schema.outputs import OUTPUT_OF_KIND
 
 
 def checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
@@ -106,7 +106,7 @@ def _repository(settings: Settings) -> str:
 def _peer(settings: Settings, remote: Remote) -> str:
     needed: list[str] = []
     if isinstance(remote, Destination):
-        needed = [CLASS_OF[kind] for kind in settings.kinds_for(remote)]
+        needed = [OUTPUT_OF_KIND[kind].sop_class_uid for kind in settings.kinds_for(remote)]
         needed += [*[uid.KeyObjectSelectionDocumentStorage] * remote.reject_replaced, *[COMMITMENT] * remote.commitment]
     elif isinstance(remote, Pacs):
         needed = [qr_scu.FIND, qr_scu.MOVE if remote.method == "move" else qr_scu.GET]

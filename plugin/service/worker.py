@@ -26,7 +26,9 @@ def work(settings: Settings, database: Database, ready: Callable[[], None] = lam
     from pulmonode.plugin.analysis.analyzer import load_analyzer
     from pulmonode.plugin.workflow.results.runner import Runner
 
+    malloc_tuning.reuse_memory()
     analyzer = load_analyzer(settings)
+    malloc_tuning.settle()
     runner, app = Runner(database, settings, analyzer), celery_app(settings)
 
     def run_job(job_id: int) -> None:

@@ -155,8 +155,15 @@ def test_fleischner_keeps_to_its_scope():
 
 @pytest.mark.parametrize(
     ("before", "after", "thickness_mm", "expected"),
-    [(4000, 4999, 1, 0), (4000, 5000, 1, 1), (5000, 4000, 1, -1), (65, 90, 1, 0), (65, 100, 1, 1), (65, 100, 2.5, 0)],
+    [
+        (4000, 4999, 1, "stable"),
+        (4000, 5000, 1, "grown"),
+        (5000, 4000, 1, "shrunk"),
+        (65, 90, 1, "stable"),
+        (65, 100, 1, "grown"),
+        (65, 100, 2.5, "stable"),
+    ],
 )
 def test_only_a_change_beyond_measurement_error_is_growth(before, after, thickness_mm, expected):
-    assert growth.direction(before, after, thickness_mm) == expected
+    assert growth.interval_change(before, after, thickness_mm) == expected
     assert growth.doubling_days(100, 400, 300) == pytest.approx(150)

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from pydicom import dcmread
 
-from pulmonode.plugin.config.choices import Output, Role
+from pulmonode.plugin.config.choices import Role
 from pulmonode.plugin.demo import phantom
 from pulmonode.plugin.demo.peers import StandInPacs
 from pulmonode.plugin.export import key_images
+from pulmonode.schema.outputs import Output
 from tests.site import Site
 from tests.support import dciodvfy_errors, program, run, save
 
