@@ -10,7 +10,8 @@ from pydicom import dcmread
 from sqlalchemy import select, text
 
 from pulmonode.dicom_node.net.storage_scp import Arrival, Caller
-from pulmonode.plugin.auth import accounts
+from pulmonode.plugin.auth import accounts, tokens
+from pulmonode.plugin.auth.tokens import Kind
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.console.app import build_app
 from pulmonode.plugin.db.engine import Database
@@ -70,7 +71,7 @@ class Site:
         with self.database.write() as session:
             account = accounts.create(session, name, roles)
             link = accounts.link("", accounts.invite(session, account))
-            token = accounts.issue(session, account, accounts.Kind.API, timedelta(1), "test", roles)
+            token = tokens.issue(session, account, Kind.API, timedelta(1), "test", roles)
         client = Client(self.app)
         assert client.submit(link, link, password=PASSWORD, again=PASSWORD).status_code == 200
         client.bearer = {"authorization": f"Bearer {token}"}

@@ -10,7 +10,7 @@ from pynetdicom import evt
 from pynetdicom.events import Event
 
 from pulmonode.dicom_node.net.association import SUCCESS, RemoteAE, check
-from pulmonode.dicom_node.objects.context import reference_to
+from pulmonode.dicom_node.references import reference_to
 from pulmonode.dicom_node.series.files import text, value
 
 COMMITMENT = "1.2.840.10008.1.20.1"

@@ -117,12 +117,6 @@ def sop_uids(header: Dataset) -> tuple[str, str]:
     return text(header, "SOPClassUID") or uid.CTImageStorage, text(header, "SOPInstanceUID")
 
 
-def reference_to(sop_class_uid: str, sop_uid: str) -> Dataset:
-    reference = Dataset()
-    reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = sop_class_uid, sop_uid
-    return reference
-
-
 def frame_numbers(frame: Frame) -> list[int] | None:
     """What a reference to this frame must add to its image's UID."""
     return [frame.index + 1] if "PerFrameFunctionalGroupsSequence" in frame.image.header else None

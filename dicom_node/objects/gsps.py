@@ -10,8 +10,9 @@ from pydicom import Dataset, uid
 
 from pulmonode.dicom_node import LUNG_WINDOW_HU
 from pulmonode.dicom_node.objects.common import new_object
-from pulmonode.dicom_node.objects.context import ResultContext, decimals, frame_numbers, reference_to, sop_uids
+from pulmonode.dicom_node.objects.context import ResultContext, decimals, frame_numbers, sop_uids
 from pulmonode.dicom_node.objects.contours import contours
+from pulmonode.dicom_node.references import reference_to
 from pulmonode.dicom_node.series.files import Image, text
 from pulmonode.dicom_node.series.frames import Frame
 from pulmonode.schema.findings import Finding

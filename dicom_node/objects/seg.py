@@ -13,7 +13,8 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from pulmonode.dicom_node import PRODUCT
-from pulmonode.dicom_node.objects.context import ResultContext, frame_numbers, reference_to, sop_uids
+from pulmonode.dicom_node.objects.context import ResultContext, frame_numbers, sop_uids
+from pulmonode.dicom_node.references import reference_to
 from pulmonode.dicom_node.series.frames import Frame
 from pulmonode.dicom_node.series.pixels import is_lossy
 from pulmonode.dicom_node.series.stack import Stack

@@ -9,7 +9,8 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from pulmonode.dicom_node import PRODUCT
-from pulmonode.dicom_node.objects.context import ResultContext, frame_numbers, reference_to, sop_uids
+from pulmonode.dicom_node.objects.context import ResultContext, frame_numbers, sop_uids
+from pulmonode.dicom_node.references import reference_to
 from pulmonode.dicom_node.series.files import text
 from pulmonode.schema import DISCLAIMER
 from pulmonode.schema.findings import Finding

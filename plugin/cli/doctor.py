@@ -3,7 +3,7 @@
 import typer
 
 from pulmonode.plugin.cli.common import Config, DataDir, console
-from pulmonode.plugin.config.errors import explain
+from pulmonode.plugin.cli.errors import explain
 
 
 def doctor(data_dir: DataDir = None, config: Config = None) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from pulmonode import __version__
 from pulmonode.plugin.cli import analyze, audit, demo, doctor, evaluate, jobs, pacs, prepare, serve, train, users
-from pulmonode.plugin.config.errors import explain
+from pulmonode.plugin.cli.errors import explain
 
 app = typer.Typer(
     help="Finds lung nodules in chest CT and returns DICOM SR and SEG. Research software, not a certified device.",

@@ -15,13 +15,11 @@ Roles = Annotated[list[Role] | None, typer.Option("--role", help="May be repeate
 @app.command("list")
 def list_users(data_dir: DataDir = None, config: Config = None) -> None:
     """The accounts and their roles."""
-    from sqlalchemy import select
-
-    from pulmonode.plugin.db.tables import Account
+    from pulmonode.plugin.auth import accounts
 
     with opened(config, data_dir)[1].read() as session:
-        users = session.scalars(select(Account).order_by(Account.name))
-        print_table("", ["User", "Roles", "State"], ([one.name, ", ".join(one.roles), one.state] for one in users))
+        rows = [[account.name, ", ".join(account.roles), account.state] for account in accounts.listed(session)]
+    print_table("", ["User", "Roles", "State"], rows)
 
 
 @app.command()

@@ -11,8 +11,8 @@ from wtforms import Form
 from wtforms.csrf.session import SessionCSRF
 
 from pulmonode.plugin.audit import Action
-from pulmonode.plugin.auth import accounts
-from pulmonode.plugin.auth.accounts import Kind
+from pulmonode.plugin.auth import tokens
+from pulmonode.plugin.auth.tokens import Kind
 from pulmonode.plugin.config.choices import ReportName, Role
 from pulmonode.plugin.console.state import AppState, AppStateDep
 
@@ -70,7 +70,7 @@ def address_of(request: Request) -> str:
 
 def _signed_in(request: Request, site: AppStateDep) -> User:
     with site.database.read() as session:
-        token = accounts.token_of(session, request.session.get("secret", ""), Kind.SESSION)
+        token = tokens.token_of(session, request.session.get("secret", ""), Kind.SESSION)
         if not token or not token.account:
             raise SignInError
         request.state.user = user = User(token.account.name, frozenset(token.account.roles), address_of(request))
@@ -83,7 +83,7 @@ def _bearer(
     given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
 ) -> User:
     with site.database.read() as session:
-        token = accounts.token_of(session, given.credentials, Kind.API) if given else None
+        token = tokens.token_of(session, given.credentials, Kind.API) if given else None
         if token and token.account:  # A token loses the roles that its owner loses.
             roles = frozenset(token.roles) & frozenset(token.account.roles)
             return User(token.account.name, roles, address_of(request), token.label)
@@ -116,8 +116,8 @@ def api_for(what: Permission) -> Any:
 def csrf_guard(request: Request, posted: FormData | None = None) -> Any:
     """A form that has nothing but its CSRF token."""
     options = {"csrf_class": SessionCSRF, "csrf_secret": request.app.state.site.csrf_key, "csrf_time_limit": None}
-    tokens = None if posted is None else FormData([("csrf_token", str(posted.get("csrf_token", "")))])
-    return Form(tokens, meta={"csrf": True, "csrf_context": request.session, **options})
+    sent = None if posted is None else FormData([("csrf_token", str(posted.get("csrf_token", "")))])
+    return Form(sent, meta={"csrf": True, "csrf_context": request.session, **options})
 
 
 async def check_csrf(request: Request) -> None:

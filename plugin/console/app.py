@@ -13,11 +13,12 @@ from starlette.middleware.sessions import SessionMiddleware
 from pulmonode import __version__
 from pulmonode.dicom_node import PRODUCT
 from pulmonode.dicom_node.net.association import PeerError
+from pulmonode.plugin.auth.passwords import PasswordChecker
 from pulmonode.plugin.config.errors import NotFoundError, UserError
 from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import Settings
-from pulmonode.plugin.console import api, monitoring
 from pulmonode.plugin.console.access import SignInError, check_csrf
+from pulmonode.plugin.console.api import monitoring, routes
 from pulmonode.plugin.console.pages import audit_pages, peer_pages, sign_in, study_pages, user_pages
 from pulmonode.plugin.console.pages.templating import STATIC
 from pulmonode.plugin.console.responses import page
@@ -46,12 +47,13 @@ def build_app(settings: Settings) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},  # Addresses and errors may hold patient data.
     )
     app.state.site = site = AppState(settings)
-    app.state.gate, app.state.metrics = sign_in.Gate(), monitoring.Metrics(site)
+    app.state.password_checker = PasswordChecker()
+    app.state.metrics = monitoring.Metrics(site)
     for pages in (sign_in, study_pages, peer_pages, audit_pages, user_pages):
         app.include_router(pages.router, dependencies=[Depends(check_csrf)], include_in_schema=False)
-    app.include_router(api.router)
+    app.include_router(routes.router)
     app.include_router(monitoring.router)
-    app.mount("/static", StaticFiles(directory=STATIC))
+    app.mount("/static", StaticFiles(directory=STATIC, packages=[("pulmonode.plugin.reports", "static")]))
     for kind in (SignInError, HTTPException, RequestValidationError, UserError, PeerError):
         app.add_exception_handler(kind, _explain)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from pulmonode.plugin.config.choices import Format
 from pulmonode.plugin.reports.shapes import TabularReport
+from pulmonode.plugin.reports.templating import STATIC, environment
 from pulmonode.schema import DISCLAIMER
 
 MEDIA_TYPES = {Format.CSV: "text/csv", Format.JSON: "application/json", Format.HTML: "text/html"}
@@ -63,7 +64,5 @@ def _json(report: TabularReport) -> Iterator[str]:
 
 
 def _html(report: TabularReport) -> Iterable[str]:
-    from pulmonode.plugin.console.pages.templating import STATIC, templates
-
     style = "".join((STATIC / name).read_text() for name in ("base.css", "report.css"))
-    return templates.get_template("printable.html").generate(report=report, style=style)
+    return environment().get_template("printable.html").generate(report=report, style=style)

@@ -6,7 +6,8 @@ import pytest
 
 from pulmonode.plugin.auth import accounts
 from pulmonode.plugin.config.choices import Role
-from pulmonode.plugin.console import api, monitoring
+from pulmonode.plugin.console.api import monitoring
+from pulmonode.plugin.console.api import routes as api
 from pulmonode.plugin.console.pages import audit_pages, peer_pages, sign_in, study_pages, user_pages
 from tests.site import HTML, PASSWORD, Client, Site
 from tests.support import PULMONODE, run

@@ -4,17 +4,14 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
-from sqlalchemy import select
 
-from pulmonode.plugin.auth import accounts
-from pulmonode.plugin.auth.accounts import Kind
+from pulmonode.plugin.auth import accounts, passwords, tokens
 from pulmonode.plugin.config.choices import Role
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.console.access import Administrator, Anyone, User
 from pulmonode.plugin.console.pages import sign_in
 from pulmonode.plugin.console.responses import Id, Text, back_to, page
 from pulmonode.plugin.console.state import AppState, AppStateDep
-from pulmonode.plugin.db.tables import Account, Token, now
 
 router = APIRouter()
 Name = Annotated[Text, Form()]
@@ -76,12 +73,13 @@ def password(
 ) -> Response:
     try:
         password_hash = sign_in.new_password(password, again)
-        request.app.state.gate.admit(site, user.name, current, user.address)
+        sign_in.authenticate(request, site, user.name, current)
     except (UserError, HTTPException) as error:
         return back_to(request, "/account", f"Not changed: {getattr(error, 'detail', error)}.", ok=False)
     with site.database.write() as session:
-        accounts.set_password(session, own := accounts.existing(session, user.name), password_hash, **user.who)
-        sign_in.begin(request, site, session, own)
+        account = accounts.existing(session, user.name)
+        accounts.set_password(session, account, password_hash, **user.who)
+        sign_in.begin(request, site, session, account)
     return back_to(request, "/account", "Your password is changed, and your other sign-ins have ended.")
 
 
@@ -108,13 +106,12 @@ def revoke_token(request: Request, site: AppStateDep, user: Anyone, token_id: Id
 
 def _users(request: Request, site: AppState, invitation: tuple[str, str] | None = None) -> Response:
     with site.database.read() as session:
-        found = session.scalars(select(Account).order_by(Account.name)).all()
+        found = accounts.listed(session)
     return page(request, "users.html", accounts=found, roles=Role, invitation=invitation)
 
 
 def _account(request: Request, site: AppState, user: User, secret: str | None = None) -> Response:
     with site.database.read() as session:
-        own = Token.account.has(Account.name == user.name), Token.kind == Kind.API, Token.expires_at > now()
-        tokens = session.scalars(select(Token).where(*own).order_by(Token.id)).all()
-    values: dict[str, Any] = {"routes": request.app.openapi()["paths"], "shortest": accounts.MIN_PASSWORD}
-    return page(request, "account.html", tokens=tokens, secret=secret, **values)
+        api_tokens = tokens.api_tokens_of(session, user.name)
+    values: dict[str, Any] = {"routes": request.app.openapi()["paths"], "shortest": passwords.MIN_LENGTH}
+    return page(request, "account.html", tokens=api_tokens, secret=secret, **values)
