@@ -12,9 +12,13 @@ def build_document(report: ResultContext, pdf: bytes) -> Dataset:
     series = report.new_series(5, "NOT ANALYZED PDF" if report.refusal else "PDF report")
     document = new_object(report, uid.EncapsulatedPDFStorage, "DOC", series)
     del document.BodyPartExamined
-    document.ConversionType, document.AcquisitionDateTime, document.BurnedInAnnotation = "WSD", None, "YES"
-    document.DocumentTitle, document.VerificationFlag = document.SeriesDescription, "UNVERIFIED"
+    document.ConversionType = "WSD"
+    document.AcquisitionDateTime = None
+    document.BurnedInAnnotation = "YES"
+    document.DocumentTitle = document.SeriesDescription
+    document.VerificationFlag = "UNVERIFIED"
     document.ConceptNameCodeSequence = [hd.sr.CodedConcept.from_code(codes.DCM.ImagingMeasurementReport)]
     document.MIMETypeOfEncapsulatedDocument = "application/pdf"
-    document.EncapsulatedDocument, document.EncapsulatedDocumentLength = pdf + b"\0" * (len(pdf) % 2), len(pdf)
+    document.EncapsulatedDocument = pdf + b"\0" * (len(pdf) % 2)
+    document.EncapsulatedDocumentLength = len(pdf)
     return document

@@ -55,10 +55,13 @@ def _summary(report: ResultContext) -> str:
             "This says nothing about whether there are nodules."
         )
     count = len(report.nodules)
-    verb = "accepted" if report.findings.review and (count or report.findings.review.rejected) else "detected"
-    found = f"{count} nodule candidate{'s' * (count > 1)} {verb}" if count else f"No candidates {verb}"
+    review = report.findings.review
+    verb = "accepted" if review and (count or review.rejected) else "detected"
     searched = "The search covers nodules and masses of {} to {} mm.".format(*report.size_range_mm)
-    return f"{found}; this does not exclude {'other ' * bool(count)}nodules. {searched}"
+    if not count:
+        return f"No candidates {verb}; this does not exclude nodules. {searched}"
+    candidates = "candidate" if count == 1 else "candidates"
+    return f"{count} nodule {candidates} {verb}; this does not exclude other nodules. {searched}"
 
 
 def statements(report: ResultContext) -> list[str]:
@@ -96,17 +99,27 @@ def build_sr(report: ResultContext, seg: Dataset | None) -> Dataset:
         coding_schemes=[hd.coding_schemes.CodingSchemeIdentificationItem(_PRIVATE, name=f"{PRODUCT} codes")],
         **report.new_series(1, "NOT ANALYZED" if report.refusal else "lung nodules"),
     )
-    evaluations = hd.sr.ContainerContentItem(_EVALUATIONS, relationship_type="CONTAINS")
-    evaluations.ContentSequence = hd.sr.ContentSequence()
-    (evaluations if groups else summary[0]).ContentSequence.extend(_summary_items(report))
-    sr.ContentSequence = [*_content(groups or [summary], library)[0].ContentSequence, *[evaluations] * bool(groups)]
-    sr.CurrentRequestedProcedureEvidenceSequence = [study := Dataset()]
-    study.StudyInstanceUID, study.ReferencedSeriesSequence = sr.StudyInstanceUID, []
-    for objects in [images, [seg]] if seg else [images]:
-        study.ReferencedSeriesSequence.append(series := Dataset())
-        series.SeriesInstanceUID = objects[0].SeriesInstanceUID
-        series.ReferencedSOPSequence = [reference_to(*sop_uids(one)) for one in objects]
+    if groups:
+        evaluations = hd.sr.ContainerContentItem(_EVALUATIONS, relationship_type="CONTAINS")
+        evaluations.ContentSequence = hd.sr.ContentSequence(_summary_items(report))
+        sr.ContentSequence = [*_content(groups, library)[0].ContentSequence, evaluations]
+    else:
+        summary[0].ContentSequence.extend(_summary_items(report))
+        sr.ContentSequence = list(_content([summary], library)[0].ContentSequence)
+    study = Dataset()
+    study.StudyInstanceUID = sr.StudyInstanceUID
+    study.ReferencedSeriesSequence = [_series_reference(images)]
+    if seg:
+        study.ReferencedSeriesSequence.append(_series_reference([seg]))
+    sr.CurrentRequestedProcedureEvidenceSequence = [study]
     return sr
+
+
+def _series_reference(instances: list[Dataset]) -> Dataset:
+    series = Dataset()
+    series.SeriesInstanceUID = instances[0].SeriesInstanceUID
+    series.ReferencedSOPSequence = [reference_to(*sop_uids(instance)) for instance in instances]
+    return series
 
 
 def _content(groups: list[Any], library: list[Dataset]) -> hd.sr.MeasurementReport:
@@ -222,6 +235,7 @@ def _predecessors(report: ResultContext) -> list[Dataset] | None:
         return None
     earlier = Dataset()
     earlier.StudyInstanceUID = report.identity.StudyInstanceUID
-    earlier.SeriesInstanceUID, earlier.SOPInstanceUID = predecessor.series_uid, predecessor.sop_uid
+    earlier.SeriesInstanceUID = predecessor.series_uid
+    earlier.SOPInstanceUID = predecessor.sop_uid
     earlier.SOPClassUID = uid.Comprehensive3DSRStorage
     return [earlier]

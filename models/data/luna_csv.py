@@ -1,6 +1,5 @@
 """CSV files of marks and scans, in LUNA16's columns, as people and spreadsheets save them."""
 
-import csv
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 from pulmonode.models.data.dataset import Labels
 from pulmonode.models.errors import DataError
 from pulmonode.models.imaging.volume import Floats
+from pulmonode.text_files import column_key, find_header, read_text, rows_below
 
 UNSIZED_MM = 10.0  # LUNA16 writes -1 for a finding without a size, and scores it as this wide.
 _COORDINATES = ("coordX", "coordY", "coordZ")
@@ -24,7 +24,7 @@ class Row:
     decimal_comma: bool
 
     def text(self, column: str) -> str:
-        return self.cells.get(_key(column), "")
+        return self.cells.get(column_key(column), "")
 
     def number(self, column: str) -> float:
         text = self.text(column).replace("\N{MINUS SIGN}", "-")
@@ -40,29 +40,29 @@ class Row:
 def read_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     """The rows below the first line that names all the columns."""
     lines = read_lines(path)
-    wanted = {_key(column) for column in columns}
-    for start, line in enumerate(lines):
-        for delimiter in ",;\t":
-            header = [_key(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
-            if wanted <= set(header):
-                if any(header.count(key) > 1 for key in wanted):
-                    raise DataError(f"{path}, line {start + 1}: a column is named twice")
-                yield from _rows(path, lines, start, header, delimiter)
-                return
-    raise DataError(f"{path} needs a header line with the columns {', '.join(columns)}")
+    wanted = {column_key(column) for column in columns}
+    header = find_header(lines, wanted.issubset)
+    if not header:
+        raise DataError(f"{path} needs a header line with the columns {', '.join(columns)}")
+    if any(header.keys.count(key) > 1 for key in wanted):
+        raise DataError(f"{path}, line {header.line_number}: a column is named twice")
+    for line_number, cells in rows_below(header, lines, path, DataError):
+        place = f"{path}, line {line_number}"
+        if cells[0].startswith("#") or [column_key(cell) for cell in cells] == header.keys:
+            continue
+        if any(cells[len(header.keys) :]):
+            raise DataError(f"{place} has more cells than the header; write decimals with a point")
+        yield Row(place, dict(zip(header.keys, cells, strict=False)), decimal_comma=header.delimiter != ",")
 
 
 def read_lines(path: Path) -> list[str]:
-    try:
-        return path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from error
+    return read_text(path, DataError).splitlines()
 
 
 def read_list(path: Path) -> list[str]:
     """One series a line, each once. Blank lines, a header and lines that start with # are passed over."""
     names = (line.strip().strip(",;").strip('"') for line in read_lines(path))
-    return list(dict.fromkeys(name for name in names if _key(name) not in ("", "seriesuid") and name[0] != "#"))
+    return list(dict.fromkeys(name for name in names if column_key(name) not in ("", "seriesuid") and name[0] != "#"))
 
 
 def read_points(path: Path, value: str) -> dict[str, Floats]:
@@ -89,19 +89,3 @@ class Reference:
     def __getitem__(self, series: str) -> Labels:
         none = np.empty((0, 4))
         return Labels(self.nodules.get(series, none), self.excluded.get(series, none))
-
-
-def _rows(path: Path, lines: list[str], start: int, header: list[str], delimiter: str) -> Iterator[Row]:
-    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
-    for raw in reader:
-        cells = [cell.strip() for cell in raw]
-        place = f"{path}, line {start + 1 + reader.line_num}"
-        if not any(cells) or cells[0].startswith("#") or [_key(cell) for cell in cells] == header:
-            continue
-        if any(cells[len(header) :]):
-            raise DataError(f"{place} has more cells than the header; write decimals with a point")
-        yield Row(place, dict(zip(header, cells, strict=False)), decimal_comma=delimiter != ",")
-
-
-def _key(column: str) -> str:
-    return "".join(filter(str.isalnum, column.lower()))

@@ -123,7 +123,8 @@ def record(
 
 def verify(session: Session, vouched: Iterable[Link] = (), after: Link = _START) -> Verdict:
     """Check the chain from a link that is trusted, and that it passes through the links that checkpoints vouch for."""
-    last, agreed = after, after.event
+    last = after
+    agreed = after.event
     waiting = sorted(vouched, reverse=True)
     columns = (getattr(AuditEvent, name) for name in (*_HASHED, "hash"))
     rows = select(*columns).where(AuditEvent.id > after.event if after.event else true()).order_by(AuditEvent.id)

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from pulmonode.plugin.audit.chain import Action, record
@@ -27,5 +27,5 @@ def note_model(session: Session, version: str, host: str) -> None:
         record(session, Action.MODEL, address=host, model_version=version, was=last.model_version)
 
 
-def _last(session: Session, condition: Any) -> AuditEvent | None:
+def _last(session: Session, condition: ColumnElement[bool]) -> AuditEvent | None:
     return session.scalar(select(AuditEvent).where(condition).order_by(AuditEvent.time.desc()).limit(1))

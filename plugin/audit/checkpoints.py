@@ -14,6 +14,7 @@ from pulmonode.plugin.config.secrets import secret
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import AuditEvent, now
+from pulmonode.text_files import decode
 
 FORMAT = 1
 _KEY = "checkpoint"
@@ -63,7 +64,8 @@ def make(database: Database, settings: Settings) -> Checkpoint:
             fault = f"event {earlier[0].event} is not as the last checkpoint in {settings.checkpoint_dir} says"
     if fault or not last.event:
         raise UserError(f"no checkpoint was signed: {fault or 'the log is empty'}; run `pulmonode audit verify`")
-    key, moment = Ed25519PrivateKey.from_private_bytes(secret(settings, _KEY)), now()
+    key = Ed25519PrivateKey.from_private_bytes(secret(settings, _KEY))
+    moment = now()
     checkpoint = Checkpoint(event=last.event, hash=last.hash, time=f"{moment:%FT%TZ}", public_key=_public(key))
     checkpoint.signature = key.sign(checkpoint.statement).hex()
     write_durably(settings.checkpoint_dir / f"{moment:%F}.json", checkpoint.text.encode())
@@ -76,11 +78,12 @@ def check(
     """Verify the chain against the given checkpoints and the filed ones. A checkpoint's own key proves nothing."""
     checkpoints = [*given, *map(read, _kept(settings))]
     keys = [public_key] if public_key else []
-    if (path := settings.keys_dir / _KEY).exists():
+    path = settings.keys_dir / _KEY
+    if path.exists():
         keys.append(_public(Ed25519PrivateKey.from_private_bytes(path.read_bytes())))
-    forged = [one for one in checkpoints if not any(map(one.is_signed_by, keys))]
+    forged = [checkpoint for checkpoint in checkpoints if not any(map(checkpoint.is_signed_by, keys))]
     with database.read() as session:
-        verdict = verify(session, (one.link for one in checkpoints if one not in forged))
+        verdict = verify(session, (checkpoint.link for checkpoint in checkpoints if checkpoint not in forged))
     if forged and not verdict.fault:
         fault = f"the checkpoint of event {forged[0].event} was altered, or signed with another key than this site's"
         verdict = Verdict(verdict.sound, fault)
@@ -90,7 +93,7 @@ def check(
 def describe(verdict: Verdict, checkpoints: list[Checkpoint]) -> str:
     if verdict.fault:
         return f"Broken: {verdict.fault}."
-    reach = max((one.event for one in checkpoints), default=0)
+    reach = max((checkpoint.event for checkpoint in checkpoints), default=0)
     vouched = f"Checkpoints vouch for it up to event {reach}." if reach else "No checkpoint vouches for its end."
     return f"The chain of {verdict.sound} events is unbroken. {vouched}"
 
@@ -101,9 +104,9 @@ def read(path: Path) -> Checkpoint:
 
 def parse(data: bytes, name: str) -> Checkpoint:
     try:
-        checkpoint = Checkpoint.model_validate_json(data.decode("utf-8-sig"))
-    except (ValidationError, UnicodeDecodeError):
-        raise UserError(f"{name} is not a checkpoint as `pulmonode audit checkpoint` writes it, in UTF-8") from None
+        checkpoint = Checkpoint.model_validate_json(decode(data, name, UserError))
+    except ValidationError:
+        raise UserError(f"{name} is not a checkpoint as `pulmonode audit checkpoint` writes it") from None
     if checkpoint.format > FORMAT:
         raise UserError(f"{name} was written by a newer release of Pulmonode")
     return checkpoint

@@ -33,19 +33,20 @@ _MEANINGS = {
     "110153": "Source Role ID",
     "110180": "Study Instance UID",
 }
-_SOURCE, _DESTINATION = "110153", "110152"
+_SOURCE = "110153"
+_DESTINATION = "110152"
 _PRIVATE = "99PULMONODE"
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 class _Kind(NamedTuple):
-    """`ours` and `theirs` are the roles of this node and of the other party."""
+    """The codes of an event, and the roles of this node and of the other party in it."""
 
     event: str
     verb: str
     type: str | None = None
-    ours: str | None = None
-    theirs: str | None = None
+    node_role: str | None = None
+    peer_role: str | None = None
 
 
 _SENT = _Kind("110104", "R", None, _SOURCE, _DESTINATION)
@@ -75,7 +76,8 @@ _READ = _Kind("110103", "R")
 
 def as_xml(event: Event, ae_title: str) -> bytes:
     """The event's own action is added as a type code, and its number, hash and details as an object."""
-    kind, root = _KINDS.get(event.action, _READ), Element("AuditMessage")
+    kind = _KINDS.get(event.action, _READ)
+    root = Element("AuditMessage")
     head = _add(
         root,
         "EventIdentification",
@@ -90,12 +92,12 @@ def as_xml(event: Event, ae_title: str) -> bytes:
     if why := json.loads(event.detail).get("why"):
         _add(head, "EventOutcomeDescription", why)
 
-    ours = event.actor == SERVICE
-    _participant(root, ae_title, ours, None, kind.ours)
-    if not ours:
-        _participant(root, event.actor or "unknown", True, event.address, kind.theirs)
-    elif event.address and kind.theirs:
-        _participant(root, event.address, False, None, kind.theirs)
+    by_service = event.actor == SERVICE
+    _participant(root, ae_title, by_service, None, kind.node_role)
+    if not by_service:
+        _participant(root, event.actor or "unknown", True, event.address, kind.peer_role)
+    elif event.address and kind.peer_role:
+        _participant(root, event.address, False, None, kind.peer_role)
     _add(_add(root, "AuditSourceIdentification", AuditSourceID=ae_title), "AuditSourceTypeCode", **{"csd-code": "4"})
 
     if event.study_uid:
@@ -111,12 +113,12 @@ def as_xml(event: Event, ae_title: str) -> bytes:
     return bytes(tostring(root, encoding="UTF-8", xml_declaration=True).replace(b"?>\n", b"?>", 1))
 
 
-def _participant(root: Element, name: str, asks: bool, address: str | None, role: str | None) -> None:
+def _participant(root: Element, name: str, is_requestor: bool, address: str | None, role: str | None) -> None:
     place = {}
     if address:
         numeric = re.fullmatch(r"[\d.]+|[\da-fA-F]*:[\da-fA-F:.]+", address)
         place = {"NetworkAccessPointID": address, "NetworkAccessPointTypeCode": "2" if numeric else "1"}
-    participant = _add(root, "ActiveParticipant", UserID=name, UserIsRequestor=str(asks).lower(), **place)
+    participant = _add(root, "ActiveParticipant", UserID=name, UserIsRequestor=str(is_requestor).lower(), **place)
     if role:
         _code(participant, "RoleIDCode", role)
 

@@ -65,7 +65,9 @@ class Filter:
                 # A study that was corrected is part of the trail of both identities, from its first event to its last.
                 named = getattr(AuditEvent, name) == wanted
                 of_studies = AuditEvent.study_uid.in_(select(AuditEvent.study_uid).where(named))
-                yield AuditEvent.id.in_(union(*(select(AuditEvent.id).where(one) for one in (named, of_studies))))
+                yield AuditEvent.id.in_(
+                    union(*(select(AuditEvent.id).where(condition) for condition in (named, of_studies)))
+                )
 
 
 def events() -> Select[*tuple[Any, ...]]:
@@ -76,9 +78,11 @@ def events() -> Select[*tuple[Any, ...]]:
 
 def page(session: Session, wanted: Filter, limit: int, beyond: int | None = None, newest: bool = True) -> list[Event]:
     """Events in the order of time, from the one after the event `beyond`."""
-    rows, order = events().where(*wanted.conditions()), (AuditEvent.time, AuditEvent.id)
+    rows = events().where(*wanted.conditions())
+    order = (AuditEvent.time, AuditEvent.id)
     if beyond and (edge := session.get(AuditEvent, beyond)):
-        here, there = tuple_(*order), (edge.time, edge.id)
+        here = tuple_(*order)
+        there = (edge.time, edge.id)
         rows = rows.where(here < there if newest else here > there)
     rows = rows.order_by(*(column.desc() if newest else column for column in order)).limit(limit)
     return list(map(Event._make, session.execute(rows)))

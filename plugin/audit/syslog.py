@@ -41,7 +41,9 @@ class Forwarder:
 
     def __init__(self, database: Database, settings: Settings) -> None:
         assert settings.audit.repository
-        self._database, self._settings, self._name = database, settings, settings.audit.repository
+        self._database = database
+        self._settings = settings
+        self._name = settings.audit.repository
         self._trouble = ""
 
     def forward_due(self) -> None:
@@ -56,8 +58,9 @@ class Forwarder:
             self._trouble = ""
             with self._database.write() as session:
                 row = session.scalar(select(Forwarded).where(Forwarded.repository == self._name))
-                session.add(row := row or Forwarded(repository=self._name))
+                row = row or Forwarded(repository=self._name)
                 row.event_id = events[-1].id
+                session.add(row)
 
     def _next_batch(self) -> list[Event]:
         with self._database.read() as session:

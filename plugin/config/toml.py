@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
 
 from pulmonode.plugin.config.errors import UserError
+from pulmonode.text_files import read_text
 
 T = TypeVar("T")
 
@@ -15,9 +17,7 @@ def read_toml(path: Path | None) -> dict[str, Any]:
     if path is None:
         return {}
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+        return tomllib.loads(read_text(path, UserError))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML: {error}") from error
 
@@ -29,7 +29,7 @@ def checked(kind: type[T], fields: dict[str, Any]) -> T:
         raise UserError("bad settings: " + "; ".join(map(_describe, error.errors()))) from None
 
 
-def _describe(problem: Any) -> str:
+def _describe(problem: ErrorDetails) -> str:
     unknown = problem["type"] in ("extra_forbidden", "unexpected_keyword_argument")
     message = "no such setting" if unknown else problem["msg"].removeprefix("Value error, ")
     return ": ".join(filter(None, [".".join(map(str, problem["loc"])), message]))

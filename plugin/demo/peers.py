@@ -28,7 +28,8 @@ class StandInPacs:
 
     def __init__(self, folder: Path, port: int = 0, classes: Iterable[str] = SENT_CLASSES) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.arrived = folder, Queue[Path]()
+        self.folder = folder
+        self.arrived = Queue[Path]()
         self._ae = AE("PACS")
         for sop_class in classes:
             self._ae.add_supported_context(sop_class)

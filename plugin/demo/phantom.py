@@ -12,7 +12,11 @@ from pulmonode.dicom_node.objects.context import decimals
 from pulmonode.models.imaging.volume import Floats, Volume
 
 _FIELD_MM = np.array([280.0, 340.0, 340.0])
-_AIR, _LUNG, _FAT, _SOFT, _BONE = -1000, -860, -100, 40, 600
+_AIR = -1000
+_LUNG = -860
+_FAT = -100
+_SOFT = 40
+_BONE = 600
 
 
 @dataclass(frozen=True)
@@ -69,17 +73,27 @@ def slices(volume: Volume) -> list[Dataset]:
         image = Dataset()
         image.file_meta = FileMetaDataset()
         image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-        image.SOPClassUID, image.SOPInstanceUID = uid.CTImageStorage, uid.generate_uid(None)
-        image.StudyInstanceUID, image.SeriesInstanceUID, image.FrameOfReferenceUID = study, series, frame
-        image.PatientName, image.PatientID, image.AccessionNumber = "Phantom^Chest", "PHANTOM", "DEMO"
-        image.StudyDate, image.StudyTime, image.StudyID = "20000101", "120000", "1"
-        image.Modality, image.ImageType = "CT", ["ORIGINAL", "PRIMARY", "AXIAL"]
-        image.SeriesNumber, image.InstanceNumber = 1, index + 1
+        image.SOPClassUID = uid.CTImageStorage
+        image.SOPInstanceUID = uid.generate_uid(None)
+        image.StudyInstanceUID = study
+        image.SeriesInstanceUID = series
+        image.FrameOfReferenceUID = frame
+        image.PatientName = "Phantom^Chest"
+        image.PatientID = "PHANTOM"
+        image.AccessionNumber = "DEMO"
+        image.StudyDate = "20000101"
+        image.StudyTime = "120000"
+        image.StudyID = "1"
+        image.Modality = "CT"
+        image.ImageType = ["ORIGINAL", "PRIMARY", "AXIAL"]
+        image.SeriesNumber = 1
+        image.InstanceNumber = index + 1
         image.ImagePositionPatient = decimals(volume.to_lps([index, 0, 0]).round(4))
         image.ImageOrientationPatient = decimals(np.concatenate([directions[:, 2], directions[:, 1]]).round(6))
         image.SliceThickness, *_ = spacing = decimals(volume.spacing_mm.round(6))
         image.PixelSpacing = spacing[1:]
-        image.RescaleSlope, image.RescaleIntercept = 1, 0
+        image.RescaleSlope = 1
+        image.RescaleIntercept = 0
         image.set_pixel_data(np.ascontiguousarray(plane), "MONOCHROME2", 16, generate_instance_uid=False)
         images.append(image)
     return images
@@ -103,10 +117,12 @@ def _branch(
 
 def _capsule(volume: Volume, start: Floats, end: Floats, radius_mm: float, hu: int) -> None:
     """Fill the lung within a radius of a line, with partial volume at the edge."""
-    ends, reach = volume.to_index([start, end]), (radius_mm + 2) / volume.spacing_mm
-    low, high = (np.clip(at, 0, volume.hu.shape).astype(int) for at in (ends.min(0) - reach, ends.max(0) + reach + 1))
+    ends = volume.to_index([start, end])
+    reach = (radius_mm + 2) / volume.spacing_mm
+    low, high = (np.clip(end, 0, volume.hu.shape).astype(int) for end in (ends.min(0) - reach, ends.max(0) + reach + 1))
     part = volume.hu[tuple(map(slice, low, high))]
-    offsets, line = volume.to_lps(np.moveaxis(np.indices(part.shape), 0, -1) + low) - start, end - start
+    offsets = volume.to_lps(np.moveaxis(np.indices(part.shape), 0, -1) + low) - start
+    line = end - start
     along = np.clip(offsets @ line / (line @ line + 1e-9), 0, 1)
     share = np.clip(radius_mm + 0.5 - np.linalg.norm(offsets - along[..., None] * line, axis=-1), 0, 1)
     part[:] = np.where((part >= _LUNG) & (part != _FAT), np.maximum(part, _LUNG + share * (hu - _LUNG)), part)

@@ -15,11 +15,18 @@ from pulmonode.plugin.export.mpr import MprView
 from pulmonode.plugin.export.overlays import font
 from pulmonode.schema.findings import Finding
 
-_WIDTH, _HEIGHT, _BAR = 800, 576, 36
+_WIDTH = 800
+_HEIGHT = 576
+_BAR = 36
 _SIDE = _HEIGHT - 2 * _BAR
-_LEFT, _LINE, _LETTERS = _SIDE + 12, 18, 37
+_LEFT = _SIDE + 12
+_LINE = 18
+_LETTERS = 37
 _DETAIL = _WIDTH - _LEFT - 12
-_WHITE, _GRAY, _AMBER, _NIGHT = (255, 255, 255), (190, 200, 210), (255, 196, 0), (13, 24, 33)
+_WHITE = (255, 255, 255)
+_GRAY = (190, 200, 210)
+_AMBER = (255, 196, 0)
+_NIGHT = (13, 24, 33)
 
 Line = tuple[str, tuple[int, int, int]]
 
@@ -28,21 +35,25 @@ def key_images(report: ResultContext, view: MprView | None) -> list[NDArray[np.u
     pictures = [_summary(report, view)]
     for index, finding in enumerate(report.nodules):
         assert view
-        pictures.append(picture := _sheet(report, f"{finding.label}: {finding.kind}"))
+        picture = _sheet(report, f"{finding.label}: {finding.kind}")
         picture.paste(overlays.slice_through(view, index, _SIDE), (0, _BAR))
         picture.paste(overlays.detail(view, index, _DETAIL), (_LEFT, _BAR + 12))
         _write(picture, [(line, _WHITE) for line in facts(finding)], _LEFT, _BAR + _DETAIL + 24)
+        pictures.append(picture)
     return [np.asarray(picture) for picture in pictures]
 
 
 def facts(finding: Finding) -> list[str]:
-    return [
+    lines = [
         f"{finding.long_axis_mm} x {finding.short_axis_mm} mm, mean {finding.mean_diameter_mm} mm",
         f"{finding.volume_mm3:,.0f} mm³, {finding.mean_hu:.0f} HU",
-        *[f"Solid part {finding.solid_long_axis_mm} mm"] * bool(finding.solid_long_axis_mm),
-        f"Score {finding.score:.2f}",
-        *[str(finding.change)[:1].upper() + str(finding.change)[1:]] * bool(finding.change),
     ]
+    if finding.solid_long_axis_mm:
+        lines.append(f"Solid part {finding.solid_long_axis_mm} mm")
+    lines.append(f"Score {finding.score:.2f}")
+    if finding.change:
+        lines.append(str(finding.change).capitalize())
+    return lines
 
 
 def _summary(report: ResultContext, view: MprView | None) -> Image.Image:
@@ -54,15 +65,18 @@ def _summary(report: ResultContext, view: MprView | None) -> Image.Image:
         _write(picture, lines, 40, _HEIGHT // 3, 90)
         return picture
     picture.paste(overlays.overview(view, _SIDE), (0, _BAR))
-    for at, one in enumerate(report.nodules, 1 + len(report.findings.warnings)):
-        course = f", {one.change.course}" if one.change else ""
-        lines.insert(at, (f"{one.number}  {one.mean_diameter_mm} mm, {one.type}{course}", color_of(one)))
+    for position, finding in enumerate(report.nodules, 1 + len(report.findings.warnings)):
+        course = f", {finding.change.course}" if finding.change else ""
+        lines.insert(
+            position, (f"{finding.number}  {finding.mean_diameter_mm} mm, {finding.type}{course}", color_of(finding))
+        )
     _write(picture, lines, _LEFT, _BAR + 10)
     return picture
 
 
 def _sheet(report: ResultContext, title: str) -> Image.Image:
-    draw = ImageDraw.Draw(picture := Image.new("RGB", (_WIDTH, _HEIGHT)))
+    picture = Image.new("RGB", (_WIDTH, _HEIGHT))
+    draw = ImageDraw.Draw(picture)
     for top in (0, _HEIGHT - _BAR):
         draw.rectangle((0, top, _WIDTH, top + _BAR - 1), _NIGHT)
     draw.text((12, _BAR / 2), title, _WHITE, font(17, bold=True), "lm")

@@ -46,15 +46,15 @@ class Shape:
     mask: NDArray[np.bool_]
     first: NDArray[np.intp]
 
-    def levels(self, plane: Plane) -> range:
+    def slice_indices(self, plane: Plane) -> range:
         return range(self.first[plane.axis], self.first[plane.axis] + self.mask.shape[plane.axis])
 
-    def outline(self, plane: Plane, level: int) -> list[Floats]:
+    def outline(self, plane: Plane, slice_index: int) -> list[Floats]:
         """Closed lines of (x, y) in the picture's pixels."""
-        if level not in self.levels(plane):
+        if slice_index not in self.slice_indices(plane):
             return []
         corner = np.delete(self.first, plane.axis)[::-1]
-        return [line + corner for line in contours(self.mask.take(level - self.first[plane.axis], plane.axis))]
+        return [line + corner for line in contours(self.mask.take(slice_index - self.first[plane.axis], plane.axis))]
 
 
 class MprView:
@@ -76,8 +76,8 @@ class MprView:
     def _index_of(self, lps_mm: Floats) -> NDArray[np.intp]:
         return np.round(self.volume.to_index(lps_mm)).astype(np.intp)
 
-    def picture(self, plane: Plane, level: int, window: Window = Window.LUNG) -> Image.Image:
-        return gray(np.moveaxis(self.volume.hu, plane.axis, 0)[level], window)
+    def picture(self, plane: Plane, slice_index: int, window: Window = Window.LUNG) -> Image.Image:
+        return gray(np.moveaxis(self.volume.hu, plane.axis, 0)[slice_index], window)
 
     def pixel_mm(self, plane: Plane) -> Floats:
         """A pixel's width and height."""
@@ -90,9 +90,9 @@ def gray(hu: NDArray[np.int16], window: Window = Window.LUNG) -> Image.Image:
 
 @cache
 def _grays(window: Window) -> NDArray[np.uint8]:
-    level, width = LEVEL_AND_WIDTH_HU[window]
+    center_hu, width_hu = LEVEL_AND_WIDTH_HU[window]
     hu = np.arange(1 << 16, dtype=np.uint16).view(np.int16).astype(float)
-    return np.asarray(np.rint(255 * ((hu - level) / width + 0.5).clip(0, 1)).astype(np.uint8))
+    return np.asarray(np.rint(255 * ((hu - center_hu) / width_hu + 0.5).clip(0, 1)).astype(np.uint8))
 
 
 def _head_first(volume: Volume) -> Volume:

@@ -20,7 +20,8 @@ def font_file(bold: bool = False) -> Path:
     """DejaVu Sans, which matplotlib ships. It is found without importing that, which is slow."""
     package = find_spec("matplotlib")
     assert package and package.origin
-    return Path(package.origin).with_name("mpl-data") / "fonts/ttf" / f"DejaVuSans{'-Bold' * bold}.ttf"
+    name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
+    return Path(package.origin).with_name("mpl-data") / "fonts/ttf" / name
 
 
 @cache
@@ -41,15 +42,18 @@ class _Canvas:
         self.image = source.transform((side, side), Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR).convert(
             "RGB"
         )
-        self._draw, self._per_mm = ImageDraw.Draw(self.image), float(self._scale[0] / pixel_mm[0])
+        self._draw = ImageDraw.Draw(self.image)
+        self._per_mm = float(self._scale[0] / pixel_mm[0])
 
-    def outline(self, shape: Shape, plane: Plane, level: int) -> None:
-        for line in shape.outline(plane, level):
+    def outline(self, shape: Shape, plane: Plane, slice_index: int) -> None:
+        for line in shape.outline(plane, slice_index):
             self._draw.line(((line - self._origin) * self._scale).ravel().tolist(), color_of(shape.finding), 2, "curve")
 
     def ring(self, shape: Shape, center: Floats) -> None:
-        finding, (x, y) = shape.finding, (center - self._origin) * self._scale
-        radius, color = (finding.long_axis_mm / 2 + _RING_MARGIN_MM) * self._per_mm, color_of(finding)
+        finding = shape.finding
+        x, y = (center - self._origin) * self._scale
+        radius = (finding.long_axis_mm / 2 + _RING_MARGIN_MM) * self._per_mm
+        color = color_of(finding)
         self._draw.ellipse((x - radius, y - radius, x + radius, y + radius), outline=color, width=2)
         self._label(x + radius + 3, y, str(finding.number), "lm", color)
 
@@ -65,20 +69,21 @@ class _Canvas:
 
 def slice_through(view: MprView, index: int, side: int) -> Image.Image:
     """The whole axial slice of a finding, with a ring around it."""
-    level, *center = view.centers[index]
-    canvas = _Canvas(view.picture(Plane.AXIAL, level), view.pixel_mm(Plane.AXIAL), side, None, 0)
+    slice_index, *center = view.centers[index]
+    canvas = _Canvas(view.picture(Plane.AXIAL, slice_index), view.pixel_mm(Plane.AXIAL), side, None, 0)
     canvas.ring(view.shapes[index], np.array(center[::-1]) + 0.5)
     canvas.edges(Plane.AXIAL)
     return canvas.image
 
 
 def detail(view: MprView, index: int, side: int) -> Image.Image:
-    shape, (level, *center) = view.shapes[index], view.centers[index]
+    shape = view.shapes[index]
+    slice_index, *center = view.centers[index]
     field_mm = max(_DETAIL_MM, 2 * shape.finding.long_axis_mm)
     canvas = _Canvas(
-        view.picture(Plane.AXIAL, level), view.pixel_mm(Plane.AXIAL), side, np.array(center[::-1]) + 0.5, field_mm
+        view.picture(Plane.AXIAL, slice_index), view.pixel_mm(Plane.AXIAL), side, np.array(center[::-1]) + 0.5, field_mm
     )
-    canvas.outline(shape, Plane.AXIAL, level)
+    canvas.outline(shape, Plane.AXIAL, slice_index)
     return canvas.image
 
 

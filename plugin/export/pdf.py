@@ -24,7 +24,8 @@ from pulmonode.schema.findings import Finding
 
 _MARGIN = 40
 _WIDTH = A4[0] - 2 * _MARGIN
-_PICTURED, _LISTED = 6, 16
+_PICTURED = 6
+_LISTED = 16
 
 pdfmetrics.registerFont(TTFont("Sans", str(overlays.font_file())))
 pdfmetrics.registerFont(TTFont("Bold", str(overlays.font_file(bold=True))))
@@ -53,7 +54,9 @@ def one_page(report: ResultContext, view: MprView | None) -> bytes:
     story.append(
         _text(f"{PRODUCT} {report.algorithm_version}. {DISCLAIMER}", ParagraphStyle("end", _SMALL, spaceBefore=10))
     )
-    canvas, height = Canvas(buffer := BytesIO(), A4), A4[1] - 2 * _MARGIN
+    buffer = BytesIO()
+    canvas = Canvas(buffer, A4)
+    height = A4[1] - 2 * _MARGIN
     canvas.setTitle("Lung nodule report")
     frame = Frame(_MARGIN, _MARGIN, _WIDTH, height, 0, 0, 0, 0)
     frame.addFromList([KeepInFrame(_WIDTH, height, story, mode="shrink")], canvas)
@@ -77,16 +80,18 @@ def _table(findings: list[Finding]) -> Table:
     rows = [["#", "Kind", "Axes, mm", "Mean, mm", "mm³", "HU", "Score", "Since the prior"]]
     rows += [
         [
-            str(one.number),
-            one.kind + f", solid part {one.solid_long_axis_mm} mm" * bool(one.solid_long_axis_mm),
-            f"{one.long_axis_mm} x {one.short_axis_mm}",
-            str(one.mean_diameter_mm),
-            f"{one.volume_mm3:,.0f}",
-            f"{one.mean_hu:.0f}",
-            f"{one.score:.2f}",
-            str(one.change or ""),
+            str(finding.number),
+            f"{finding.kind}, solid part {finding.solid_long_axis_mm} mm"
+            if finding.solid_long_axis_mm
+            else finding.kind,
+            f"{finding.long_axis_mm} x {finding.short_axis_mm}",
+            str(finding.mean_diameter_mm),
+            f"{finding.volume_mm3:,.0f}",
+            f"{finding.mean_hu:.0f}",
+            f"{finding.score:.2f}",
+            str(finding.change or ""),
         ]
-        for one in findings
+        for finding in findings
     ]
     style: Any = [("LINEBELOW", (0, 0), (-1, -1), 0.4, "#c8d0d8"), ("BACKGROUND", (0, 0), (-1, 0), "#eef2f5")]
     widths = [24, 112, 62, 54, 46, 36, 36]
@@ -98,5 +103,6 @@ def _text(words: str, style: ParagraphStyle = _TEXT) -> Paragraph:
 
 
 def _image(picture: Pictures.Image, side: float) -> Image:
-    picture.save(buffer := BytesIO(), "JPEG", quality=90)
+    buffer = BytesIO()
+    picture.save(buffer, "JPEG", quality=90)
     return Image(buffer, side, side)

@@ -25,13 +25,16 @@ def fleischner(findings: Sequence[Finding], age: int | None, risk: Risk) -> Guid
         return Guidance(SYSTEM, None, f"it does not apply under {MIN_AGE} years")
     if max(map(size_mm, findings)) > _MASS_MM:
         return Guidance(SYSTEM, None, f"it does not cover a mass of over {_MASS_MM} mm, which needs a reader's work-up")
-    if any(one.change and one.change.course == IntervalChange.GROWN for one in findings):
+    if any(finding.change and finding.change.course is IntervalChange.GROWN for finding in findings):
         return Guidance(SYSTEM, None, "its schedule is not for a nodule that has grown, which needs a reader's work-up")
-    solid = [one for one in findings if one.type == "solid"]
-    subsolid = [one for one in findings if one.type != "solid"]
-    parts = {"solid": solid and solid_advice(solid, risk), "subsolid": subsolid and subsolid_advice(subsolid)}
-    advice = ". ".join(f"{kind.capitalize()}: {words}" for kind, words in parts.items() if words)
-    return Guidance(SYSTEM, None, f"{advice} (from first detection; {_SCOPE})")
+    solid = [finding for finding in findings if finding.type == "solid"]
+    subsolid = [finding for finding in findings if finding.type != "solid"]
+    parts = []
+    if solid:
+        parts.append(f"Solid: {solid_advice(solid, risk)}")
+    if subsolid:
+        parts.append(f"Subsolid: {subsolid_advice(subsolid)}")
+    return Guidance(SYSTEM, None, f"{'. '.join(parts)} (from first detection; {_SCOPE})")
 
 
 def size_mm(finding: Finding) -> int:
@@ -48,11 +51,14 @@ def solid_advice(nodules: Sequence[Finding], risk: Risk) -> str:
     if largest < 6:
         by_risk = {"low": _NONE, "high": "optional CT at 12 months"}
     advice = by_risk[risk] if risk else f"at low risk, {by_risk['low']}; at high risk, {by_risk['high']}"
-    return advice + f"; the most suspicious nodule guides, and for one over 8 mm, {_WORK_UP}" * (largest > 8)
+    if largest > 8:
+        advice += f"; the most suspicious nodule guides, and for one over 8 mm, {_WORK_UP}"
+    return advice
 
 
 def subsolid_advice(nodules: Sequence[Finding]) -> str:
-    small, (first, *others) = max(map(size_mm, nodules)) < 6, nodules
+    small = max(map(size_mm, nodules)) < 6
+    first, *others = nodules
     if others:
         then = "if stable, consider CT at 2 and 4 years" if small else "then by the most suspicious nodule"
         return f"CT at 3 to 6 months; {then}"

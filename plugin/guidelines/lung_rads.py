@@ -8,7 +8,10 @@ from pulmonode.schema.findings import Finding, Guidance
 
 SYSTEM = "Lung-RADS v2022"
 GROWTH_MM = 1.5
-THREE_MONTHS, SIX_MONTHS, YEAR = 84, 168, 365  # A follow-up is seldom on the day, so months count as four weeks.
+# In days. A follow-up is seldom on the day, so months count as four weeks.
+THREE_MONTHS = 84
+SIX_MONTHS = 168
+YEAR = 365
 _ORDER = ("1", "2", "3", "4A", "4B")
 _MANY_NEW = 6
 _ADVICE = {
@@ -24,9 +27,9 @@ def lung_rads(findings: Sequence[Finding], days: int, lungs_whole: bool) -> Guid
     """The exam takes its most suspicious nodule. `days` is the time since the prior."""
     worst = max((category(finding, days) for finding in findings), key=_ORDER.index, default="1")
     advice = _ADVICE[worst]
-    if sum(bool(one.change and one.change.course == IntervalChange.NEW) for one in findings) > _MANY_NEW:
+    if len(_with_course(findings, IntervalChange.NEW)) > _MANY_NEW:
         advice += "; more than six new nodules may be infection, which is category 0 with CT in 1 to 3 months"
-    if any(one.change and one.change.course == IntervalChange.GROWN and not _grows(one, days) for one in findings):
+    if any(not _grows(finding, days) for finding in _with_course(findings, IntervalChange.GROWN)):
         advice += "; a nodule has grown by less than 1.5 mm a year, and slow growth over several rounds may be 4B"
     if not lungs_whole:
         return Guidance(SYSTEM, "0", f"part of the lungs is not covered; what is seen would be category {worst}")
@@ -34,11 +37,14 @@ def lung_rads(findings: Sequence[Finding], days: int, lungs_whole: bool) -> Guid
 
 
 def category(finding: Finding, days: int) -> str:
-    change, size_mm, solid_mm = finding.change, finding.mean_diameter_mm, _solid_mm(finding)
+    change = finding.change
+    size_mm = finding.mean_diameter_mm
+    solid_mm = _solid_mm(finding)
     by_size = _baseline(finding)
     if not change or change.course == IntervalChange.NOT_COMPARED:
         return by_size
-    prior, grows = change.prior, _grows(finding, days)
+    prior = change.prior
+    grows = _grows(finding, days)
     if finding.type == "solid" and not prior:
         return _band(size_mm, (4, 6, 8), _ORDER[1:])
     if finding.type == "solid" and grows:
@@ -52,6 +58,10 @@ def category(finding: Finding, days: int) -> str:
     if finding.type == "non-solid":
         return "2" if days + prior.stable_days >= SIX_MONTHS else by_size
     return by_size if change.course == IntervalChange.GROWN else _stepped_down(by_size, days, prior.stable_days)
+
+
+def _with_course(findings: Sequence[Finding], course: IntervalChange) -> list[Finding]:
+    return [finding for finding in findings if finding.change and finding.change.course is course]
 
 
 def _baseline(nodule: Finding | PriorMeasurement) -> str:

@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from itertools import groupby
 
 from pulmonode.plugin.reports.shapes import Chart
 
-WIDTH, HEIGHT = 520, 200
-_LEFT, _RIGHT, _TOP, _BOTTOM = 46, 506, 10, 176
+WIDTH = 520
+HEIGHT = 200
+_LEFT = 46
+_RIGHT = 506
+_TOP = 10
+_BOTTOM = 176
 _MAX_LABELS = 6
 
 
@@ -42,30 +45,56 @@ def lay_out(chart: Chart) -> Layout | None:
         return None
     step = _round_step((highest or 1) / 4) if chart.lines else max(_round_step(highest / 4), 1)
     steps = max(math.ceil(highest / step), 1)
-    scale, pitch = (_BOTTOM - _TOP) / (steps * step), (_RIGHT - _LEFT) / len(chart.labels)
-    middles = [round(_LEFT + pitch * (at + 0.5), 1) for at in range(len(chart.labels))]
-    if chart.places:
-        first, span = chart.places[0], chart.places[-1] - chart.places[0]
-        middles = [
-            round(_LEFT + (_RIGHT - _LEFT) * (0.08 + 0.84 * (place - first) / span), 1) for place in chart.places
-        ]
-    marks, paths, bases, width = [], [], [float(_BOTTOM)] * len(middles), min(0.72 * pitch, 44)
-    for number, (name, values) in enumerate(chart.series.items()):
-        for known, run in groupby(enumerate(values), key=lambda item: item[1] is not None):
-            points = []
-            for at, value in run if known else ():
-                height, tip = (value or 0) * scale, f"{chart.labels[at]}, {name}: {value:,}"
-                if chart.lines:
-                    marks.append(Mark(number, middles[at], round(_BOTTOM - height, 1), 0, 0, tip))
-                    points.append(f"{marks[-1].x},{marks[-1].y}")
-                elif height:
-                    bases[at] -= height
-                    marks.append(Mark(number, middles[at] - width / 2, bases[at], width, height, tip))
-            if len(points) > 1:
-                paths.append((number, " ".join(points)))
-    ticks = [(round(_BOTTOM - at * step * scale, 1), f"{at * step:,g}") for at in range(steps + 1)]
+    scale = (_BOTTOM - _TOP) / (steps * step)
+    middles = _middles(chart)
+    ticks = [(round(_BOTTOM - index * step * scale, 1), f"{index * step:,g}") for index in range(steps + 1)]
     every = math.ceil(len(middles) / _MAX_LABELS)
-    return Layout(ticks, list(zip(middles, chart.labels, strict=True))[::every], marks, paths)
+    labels = list(zip(middles, chart.labels, strict=True))[::every]
+    if chart.lines:
+        return Layout(ticks, labels, *_points_and_paths(chart, middles, scale))
+    return Layout(ticks, labels, _bars(chart, middles, scale), [])
+
+
+def _middles(chart: Chart) -> list[float]:
+    """The x of each label."""
+    if chart.places:
+        span = chart.places[-1] - chart.places[0]
+        fractions = [0.08 + 0.84 * (place - chart.places[0]) / span for place in chart.places]
+    else:
+        fractions = [(index + 0.5) / len(chart.labels) for index in range(len(chart.labels))]
+    return [round(_LEFT + (_RIGHT - _LEFT) * fraction, 1) for fraction in fractions]
+
+
+def _points_and_paths(chart: Chart, middles: list[float], scale: float) -> tuple[list[Mark], list[tuple[int, str]]]:
+    """A missing value breaks its line."""
+    marks = []
+    paths = []
+    for number, (name, values) in enumerate(chart.series.items()):
+        runs: list[list[str]] = [[]]
+        for x, label, value in zip(middles, chart.labels, values, strict=True):
+            if value is None:
+                runs.append([])
+                continue
+            y = round(_BOTTOM - value * scale, 1)
+            marks.append(Mark(number, x, y, 0, 0, f"{label}, {name}: {value:,}"))
+            runs[-1].append(f"{x},{y}")
+        paths += [(number, " ".join(points)) for points in runs if len(points) > 1]
+    return marks, paths
+
+
+def _bars(chart: Chart, middles: list[float], scale: float) -> list[Mark]:
+    """Each series is stacked on those before it."""
+    width = min(0.72 * (_RIGHT - _LEFT) / len(middles), 44)
+    tops = [float(_BOTTOM)] * len(middles)
+    marks = []
+    for number, (name, values) in enumerate(chart.series.items()):
+        for index, value in enumerate(values):
+            if value:
+                height = value * scale
+                tops[index] -= height
+                tip = f"{chart.labels[index]}, {name}: {value:,}"
+                marks.append(Mark(number, middles[index] - width / 2, tops[index], width, height, tip))
+    return marks
 
 
 def _round_step(least: float) -> float:

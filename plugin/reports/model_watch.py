@@ -1,20 +1,17 @@
 """Drift: how many nodules the model marks, how sure and how large, and how many of them readers reject."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections import Counter, defaultdict
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
-from sqlalchemy import case, func, select
+from sqlalchemy import Label, Select, SQLColumnExpression, case, func, select
 from sqlalchemy.orm import Session
 
 from pulmonode.plugin.db.period import Period
 from pulmonode.plugin.db.tables import NoduleRow, Revision, SeriesRow
 from pulmonode.plugin.reports.shapes import Calendar, Chart, Table, TabularReport, ratio
 from pulmonode.schema.reasons import Status
-
-K = TypeVar("K", bound=Hashable)
 
 _COLUMNS = ("scans", "nodules", "nodules_a_scan", "mean_score", "mean_diameter_mm", "reviewed", "rejected_percent")
 _CHARTED = {
@@ -23,80 +20,120 @@ _CHARTED = {
     "mean_diameter_mm": "Mean diameter, mm",
     "rejected_percent": "Rejected by readers, %",
 }
-_SCORES = (0.1, 0.2, 0.5, 0.8, 0.9)
-_SIZES_MM = (4, 6, 8, 15, 30)
 _MAX_LINES = 6
+
+Figures = dict[str, float | None]
+Key = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Histogram:
+    """The database counts the nodules at or above each edge, and the bins are the differences."""
+
+    name: str
+    column: SQLColumnExpression[float]
+    edges: tuple[float, ...]
+
+    def counts(self) -> list[Label[int]]:
+        return [_count_where(self.column >= edge).label(self._label(edge)) for edge in self.edges]
+
+    def bins(self, sums: Counter[str]) -> dict[str, int]:
+        between = [f"{low} to {high}" for low, high in pairwise(self.edges)]
+        names = [f"under {self.edges[0]}", *between, f"{self.edges[-1]} and over"]
+        at_least = [sums["nodules"], *(sums[self._label(edge)] for edge in self.edges), 0]
+        return {name: lower - upper for name, (lower, upper) in zip(names, pairwise(at_least), strict=True)}
+
+    def _label(self, edge: float) -> str:
+        return f"{self.name}_{self.edges.index(edge)}"
+
+
+_SCORES = _Histogram("score", NoduleRow.score, (0.1, 0.2, 0.5, 0.8, 0.9))
+_SIZES = _Histogram("size", NoduleRow.diameter_mm, (4, 6, 8, 15, 30))
 
 
 def model_watch(session: Session, period: Period) -> TabularReport:
     """Every analysis counts as a scan, and a review adds none."""
-    keys = func.date(Revision.created_at), SeriesRow.scanner, Revision.model_version
-    bands = [
-        func.count(case((column >= edge, 1)))
-        for column, edges in ((NoduleRow.score, _SCORES), (NoduleRow.diameter_mm, _SIZES_MM))
-        for edge in edges
-    ]
-    sums = (
-        func.count(case((func.coalesce(NoduleRow.number, 1) == 1, 1))),
-        func.count(NoduleRow.id),
-        *(func.coalesce(func.sum(column), 0) for column in (NoduleRow.score, NoduleRow.diameter_mm)),
-        func.count(NoduleRow.accepted),
-        func.count(case((~NoduleRow.accepted, 1))),
-    )
-    analyses = period.holds(Revision.created_at), Revision.status == Status.ANALYZED, Revision.reviewer.is_(None)
-    joined = select(*keys, *sums, *bands).select_from(Revision).join(SeriesRow).outerjoin(NoduleRow)
-    rows = session.execute(joined.where(*analyses).group_by(*keys)).all()
-    calendar = Calendar(row[0] for row in rows)
+    rows = session.execute(_daily_sums(period)).all()
+    calendar = Calendar(row.day for row in rows)
+    overall: Counter[str] = Counter()
+    sums_by_source: dict[Key, Counter[str]] = defaultdict(Counter)
+    sums_by_time: dict[Key, Counter[str]] = defaultdict(Counter)
+    for row in rows:
+        sums = row._asdict()
+        label = calendar.label(sums.pop("day"))
+        source = (sums.pop("scanner"), sums.pop("model_version"))
+        overall.update(sums)
+        sums_by_source[source].update(sums)
+        sums_by_time[label, *source].update(sums)
+    by_source = {key: _figures(sums) for key, sums in sums_by_source.items()}
+    by_time = {key: _figures(sums) for key, sums in sums_by_time.items()}
+    busiest = sorted(sums_by_source, key=lambda source: -sums_by_source[source]["scans"])[:_MAX_LINES]
+    scores = _SCORES.bins(overall)
+    sizes = _SIZES.bins(overall)
 
-    def totals(key: Callable[[Any], K]) -> dict[K, Any]:
-        found: dict[K, Any] = defaultdict(float)
-        for row in rows:
-            found[key(row)] += np.array(row[len(keys) :], dtype=float)
-        return found
-
-    whole = totals(lambda row: None).get(None, np.zeros(len(sums) + len(bands)))
-    by_source = {key: _figures(own) for key, own in totals(lambda row: (row[1], row[2])).items()}
-    by_time = {key: _figures(own) for key, own in totals(lambda row: (calendar.label(row[0]), row[1], row[2])).items()}
-    busiest = sorted(by_source, key=lambda key: -by_source[key]["scans"])[:_MAX_LINES]
-    charts = [
-        Chart(
-            title,
-            calendar.labels,
-            {", ".join(key): [by_time.get((at, *key), {}).get(name) for at in calendar.labels] for key in busiest},
-            lines=True,
-        )
-        for name, title in _CHARTED.items()
-    ]
-    over_score, over_size = np.split(whole[len(sums) :], 2)
-    scores, sizes = _bands(_SCORES, whole[1], over_score), _bands(_SIZES_MM, whole[1], over_size)
-    charts += [
-        Chart(title, list(own), {"nodules": list(own.values())})
-        for title, own in (("Scores", scores), ("Diameters, mm", sizes))
-    ]
+    charts = [_trend(name, calendar, busiest, by_time) for name in _CHARTED]
+    charts.append(Chart("Scores", list(scores), {"nodules": list(scores.values())}))
+    charts.append(Chart("Diameters, mm", list(sizes), {"nodules": list(sizes.values())}))
     tables = [
         Table("scanners", "By scanner and model", ["scanner", "model_version", *_COLUMNS], _rows(by_source)),
         Table("over_time", "Over time", ["period", "scanner", "model_version", *_COLUMNS], _rows(by_time)),
         Table("scores", "Scores", ["score", "nodules"], list(scores.items())),
         Table("sizes", "Sizes", ["diameter_mm", "nodules"], list(sizes.items())),
     ]
-    figures = {name: value for name, value in _figures(whole).items() if name == "scans" or name in _CHARTED}
-    return TabularReport("Model watch", str(period), figures, charts, tables)
+    headline = {name: value for name, value in _figures(overall).items() if name == "scans" or name in _CHARTED}
+    return TabularReport("Model watch", str(period), headline, charts, tables)
 
 
-def _figures(sums: Any) -> dict[str, Any]:
-    scans, nodules, score, diameter_mm, reviewed, rejected = sums[:6].tolist()
-    means = ratio(nodules, scans), ratio(score, nodules), ratio(diameter_mm, nodules, 1)
-    return dict(
-        zip(
-            _COLUMNS, (int(scans), int(nodules), *means, int(reviewed), ratio(100 * rejected, reviewed, 1)), strict=True
+def _daily_sums(period: Period) -> Select[*tuple[Any, ...]]:
+    """A row for each day, scanner and model."""
+    day = func.date(Revision.created_at)
+    # The join gives a scan a row for each nodule, or one row without any. The first of them counts as the scan.
+    is_first_row = func.coalesce(NoduleRow.number, 1) == 1
+    return (
+        select(
+            day.label("day"),
+            SeriesRow.scanner,
+            Revision.model_version,
+            _count_where(is_first_row).label("scans"),
+            func.count(NoduleRow.id).label("nodules"),
+            func.coalesce(func.sum(NoduleRow.score), 0).label("score"),
+            func.coalesce(func.sum(NoduleRow.diameter_mm), 0).label("diameter_mm"),
+            func.count(NoduleRow.accepted).label("reviewed"),
+            _count_where(NoduleRow.accepted.is_(False)).label("rejected"),
+            *_SCORES.counts(),
+            *_SIZES.counts(),
         )
+        .select_from(Revision)
+        .join(SeriesRow)
+        .outerjoin(NoduleRow)
+        .where(period.holds(Revision.created_at), Revision.status == Status.ANALYZED, Revision.reviewer.is_(None))
+        .group_by(day, SeriesRow.scanner, Revision.model_version)
     )
 
 
-def _rows(figures: dict[Any, dict[str, Any]]) -> list[list[Any]]:
-    return [[*key, *figures[key].values()] for key in sorted(figures)]
+def _count_where(condition: SQLColumnExpression[bool]) -> SQLColumnExpression[int]:
+    return func.count(case((condition, 1)))
 
 
-def _bands(edges: tuple[float, ...], total: float, at_least: Any) -> dict[str, float | None]:
-    names = [f"under {edges[0]}", *(f"{low} to {high}" for low, high in pairwise(edges)), f"{edges[-1]} and over"]
-    return dict(zip(names, (-np.diff([total, *at_least, 0])).astype(int).tolist(), strict=True))
+def _figures(sums: Counter[str]) -> Figures:
+    return {
+        "scans": sums["scans"],
+        "nodules": sums["nodules"],
+        "nodules_a_scan": ratio(sums["nodules"], sums["scans"]),
+        "mean_score": ratio(sums["score"], sums["nodules"]),
+        "mean_diameter_mm": ratio(sums["diameter_mm"], sums["nodules"], 1),
+        "reviewed": sums["reviewed"],
+        "rejected_percent": ratio(100 * sums["rejected"], sums["reviewed"], 1),
+    }
+
+
+def _trend(name: str, calendar: Calendar, sources: list[Key], by_time: dict[Key, Figures]) -> Chart:
+    """One figure over time, with a line for each scanner and model."""
+    lines = {}
+    for source in sources:
+        lines[", ".join(source)] = [by_time.get((label, *source), {}).get(name) for label in calendar.labels]
+    return Chart(_CHARTED[name], calendar.labels, lines, lines=True)
+
+
+def _rows(figures: dict[Key, Figures]) -> list[list[object]]:
+    return [[*key, *(figures[key][column] for column in _COLUMNS)] for key in sorted(figures)]

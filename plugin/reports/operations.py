@@ -21,21 +21,22 @@ _PENDING = "pending"
 
 
 def operations(session: Session, period: Period) -> TabularReport:
-    day, status = func.date(SeriesRow.received_at), func.coalesce(SeriesRow.status, _PENDING)
+    day = func.date(SeriesRow.received_at)
+    status = func.coalesce(SeriesRow.status, _PENDING)
     received = select(day, SeriesRow.scanner, status, func.count()).where(period.holds(SeriesRow.received_at))
     rows = session.execute(received.group_by(day, SeriesRow.scanner, SeriesRow.status)).all()
     states = [*Status, _PENDING]
-    volume = Calendar(row[0] for row in rows).counts("Series", ((d, s, n) for d, _, s, n in rows), states)
+    volume = Calendar(row[0] for row in rows).counts(
+        "Series", ((day, state, count) for day, _, state, count in rows), states
+    )
     by_scanner: dict[str, Counter[str]] = defaultdict(Counter)
     for _, scanner, state, count in rows:
         by_scanner[scanner][state] += count
     total = sum(by_scanner.values(), Counter[str]())
 
-    turnaround, troubles, undelivered = (
-        _turnaround(session, period),
-        _troubles(session, period),
-        _undelivered(session, period),
-    )
+    turnaround = _turnaround(session, period)
+    troubles = _troubles(session, period)
+    undelivered = _undelivered(session, period)
     medians = {row[0]: row[2] for row in turnaround}
     figures = {
         "series_received": total.total(),
@@ -56,7 +57,7 @@ def operations(session: Session, period: Period) -> TabularReport:
             "scanners",
             "Series by scanner",
             ["scanner", *states],
-            [[name, *(own[state] for state in states)] for name, own in sorted(by_scanner.items())],
+            [[name, *(counts[state] for state in states)] for name, counts in sorted(by_scanner.items())],
         ),
         Table("turnaround", "Turnaround from the last image", ["until", "studies", *names], turnaround),
         Table("troubles", "Refusals and failures", ["action", "cause", "scanner_or_peer", "times"], troubles),
@@ -79,11 +80,12 @@ def operations(session: Session, period: Period) -> TabularReport:
 def _turnaround(session: Session, period: Period) -> list[list[Any]]:
     issued = select(Revision.result_s, Revision.delivery_s).where(period.holds(Revision.created_at))
     seconds = np.array([tuple(row) for row in session.execute(issued)], dtype=float).reshape(-1, 2)
-    known = {"result": seconds[:, 0], "delivery": seconds[:, 1]}
-    known = {step: own[~np.isnan(own)] for step, own in known.items()}
-    return [
-        [step, len(own), *np.percentile(own, _PERCENTILES).round(1).tolist()] for step, own in known.items() if len(own)
-    ]
+    rows = []
+    for step, column in zip(("result", "delivery"), seconds.T, strict=True):
+        known = column[~np.isnan(column)]
+        if len(known):
+            rows.append([step, len(known), *np.percentile(known, _PERCENTILES).round(1).tolist()])
+    return rows
 
 
 def _troubles(session: Session, period: Period) -> list[list[Any]]:

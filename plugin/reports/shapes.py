@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from typing import Any
 
-from pulmonode.plugin.db.tables import now
+from pulmonode.plugin.db.clock import now
 
 _DAILY_UP_TO = 92
 
@@ -47,18 +47,18 @@ class Calendar:
     def __init__(self, days: Iterable[object]) -> None:
         known = sorted({date.fromisoformat(str(day)) for day in days})
         span = (known[-1] - known[0]).days + 1 if known else 0
-        self.unit, self._length = ("day", 10) if span <= _DAILY_UP_TO else ("month", 7)
+        self.unit = "day" if span <= _DAILY_UP_TO else "month"
         self.labels = list(dict.fromkeys(self.label(known[0] + timedelta(step)) for step in range(span)))
 
     def label(self, day: object) -> str:
-        return str(day)[: self._length]
+        return str(day)[: len("YYYY-MM-DD" if self.unit == "day" else "YYYY-MM")]
 
     def counts(self, title: str, rows: Iterable[Sequence[Any]], names: Iterable[str]) -> Chart:
         """Bars from rows of a day, a series' name and a count."""
         sums = {name: dict.fromkeys(self.labels, 0) for name in names}
         for day, name, count in rows:
             sums[name][self.label(day)] += count
-        return Chart(f"{title} a {self.unit}", self.labels, {name: list(own.values()) for name, own in sums.items()})
+        return Chart(f"{title} a {self.unit}", self.labels, {name: list(sums[name].values()) for name in sums})
 
 
 def ratio(part: float, whole: float, digits: int = 2) -> float | None:

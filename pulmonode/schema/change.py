@@ -55,6 +55,9 @@ class UnmatchedPriorNodule:
     center_lps_mm: tuple[float, ...]
     prior_center_lps_mm: tuple[float, ...]
 
+    def __str__(self) -> str:
+        return f"{self.mean_diameter_mm} mm ({self.side})" if self.side else f"{self.mean_diameter_mm} mm"
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -69,15 +72,9 @@ class Comparison:
     def __str__(self) -> str:
         if self.why_not:
             return f"No comparison: {self.why_not}."
-        fates = [
-            f" {course.capitalize()}: {', '.join(sizes)}."
-            for course in IntervalChange
-            if (
-                sizes := [
-                    f"{one.mean_diameter_mm} mm{f' ({one.side})' * bool(one.side)}"
-                    for one in self.absent
-                    if one.course == course
-                ]
-            )
-        ]
-        return f"Compared with the CT of {self.prior_date}, {self.days} days earlier.{''.join(fates)}"
+        sentences = [f"Compared with the CT of {self.prior_date}, {self.days} days earlier."]
+        for course in IntervalChange:
+            nodules = [str(nodule) for nodule in self.absent if nodule.course == course]
+            if nodules:
+                sentences.append(f"{course.capitalize()}: {', '.join(nodules)}.")
+        return " ".join(sentences)

@@ -26,6 +26,14 @@ def test_lists_read_as_people_write_them(tmp_path, text):
     assert read(tmp_path, text) == [{"AccessionNumber": "007"}, {"AccessionNumber": "A-8"}]
 
 
+def test_a_list_may_be_utf_16_but_in_no_unmarked_encoding(tmp_path):
+    (tmp_path / "list").write_text("Accession\tName\r\nÅ-7\tx\r\n", encoding="utf-16")
+    assert read_criteria(tmp_path / "list") == [{"AccessionNumber": "Å-7"}]
+    (tmp_path / "list").write_text("Å-7", encoding="cp1252")
+    with pytest.raises(UserError, match="not UTF-8"):
+        read_criteria(tmp_path / "list")
+
+
 @given(st.lists(st.from_regex(r"[0-9][A-Z0-9-]{0,15}", fullmatch=True), min_size=1, unique=True))
 def test_identifiers_come_back_exactly(tmp_path_factory, ids):
     text = "\n".join(["Patient ID,Note", *(f"{one},x" for one in ids)])
@@ -40,6 +48,7 @@ def test_identifiers_come_back_exactly(tmp_path_factory, ids):
         ("1\n*", "line 2"),
         ("1.23E+11", "rounded"),
         ("Acc,X\n,1", "line 2"),
+        pytest.param('Acc\n"' + "1234567\n" * 20_000, "quote left open", id="open quote"),
     ],
 )
 def test_what_is_ambiguous_is_refused(tmp_path, text, message):

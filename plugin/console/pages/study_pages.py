@@ -137,7 +137,9 @@ def geometry(scan: Annotated[CachedScan, Depends(_scan)]) -> Response:
             "color": "#{:02x}{:02x}{:02x}".format(*color_of(shape.finding)),
             "size_mm": shape.finding.long_axis_mm,
             "center": center.tolist(),
-            "paths": [{level: _path(shape.outline(plane, level)) for level in shape.levels(plane)} for plane in Plane],
+            "paths": [
+                {level: _path(shape.outline(plane, level)) for level in shape.slice_indices(plane)} for plane in Plane
+            ],
         }
         for shape, center in zip(scan.view.shapes, scan.view.centers, strict=True)
     ]
