@@ -12,14 +12,14 @@ from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
 from pulmonode.dicom_node.net.peers import Peer
-from pulmonode.dicom_node.net.pynetdicom_patches import tune_socket
+from pulmonode.dicom_node.net.pynetdicom_patches import MAX_PDU_BYTES, tune_socket
 
 SUCCESS = 0x0000
 PENDING = 0xFF00
 VERIFICATION = "1.2.840.10008.1.1"
 UNCOMPRESSED = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
-MAX_PDU_BYTES = 1 << 20
 CONNECT_S = 10
+_OUT_OF_RESOURCES = range(0xA700, 0xA800)
 
 
 class PeerError(Exception):
@@ -28,6 +28,14 @@ class PeerError(Exception):
 
 class UnreachableError(PeerError):
     """The peer was not reached at all, so the same request may work later."""
+
+
+class BrokenOffError(UnreachableError):
+    """The peer aborted, or fell silent, after it had accepted the association."""
+
+
+class BusyError(PeerError):
+    """The peer is out of resources, for now."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +61,13 @@ class RemoteAE:
     ) -> Iterator[Association]:
         """`classes` are proposed uncompressed; `extra` adds pairs of a class and a transfer syntax."""
         ae = AE(self.calling)
-        ae.connection_timeout, ae.acse_timeout = CONNECT_S, 2 * CONNECT_S
+        ae.connection_timeout = CONNECT_S
+        ae.acse_timeout = 2 * CONNECT_S
         ae.dimse_timeout = ae.network_timeout = answer_s
-        for sop_class, syntaxes in [*((one, UNCOMPRESSED) for one in classes), *((one, [ts]) for one, ts in extra)]:
-            ae.add_requested_context(sop_class, list(syntaxes))
+        for sop_class in classes:
+            ae.add_requested_context(sop_class, list(UNCOMPRESSED))
+        for sop_class, syntax in extra:
+            ae.add_requested_context(sop_class, syntax)
         bound = [(evt.EVT_CONN_OPEN, tune_socket), *(handlers or {}).items()]
         options: dict[str, Any] = self.options | {
             "max_pdu": MAX_PDU_BYTES,
@@ -77,7 +88,7 @@ class RemoteAE:
         try:
             yield association
         except RuntimeError as error:  # pynetdicom's word for an association that ended under it.
-            raise UnreachableError("the association broke off") from error
+            raise BrokenOffError("the association broke off") from error
         finally:
             association.release()
 
@@ -97,6 +108,8 @@ def accepts(association: Association, sop_class: str) -> bool:
 
 def check(answer: Dataset, what: str) -> None:
     if "Status" not in answer:
-        raise UnreachableError(f"no answer to {what}")
+        raise BrokenOffError(f"no answer to {what}")
+    if answer.Status in _OUT_OF_RESOURCES:
+        raise BusyError(f"{what} status 0x{answer.Status:04X}")
     if code_to_category(answer.Status) not in ("Success", "Warning", "Pending"):
         raise PeerError(f"{what} status 0x{answer.Status:04X}")

@@ -47,8 +47,15 @@ class Spool:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def put(self, study_uid: str, series_uid: str, sop_uid: str, data: bytes) -> None:
-        write_durably(self.root / name_for(study_uid) / name_for(series_uid) / f"{name_for(sop_uid)}.dcm", data)
+    def put(self, study_uid: str, series_uid: str, sop_uid: str, data: bytes | Path) -> None:
+        """A path is that of a synced file on the spool's file system, which is moved."""
+        path = self.root / name_for(study_uid) / name_for(series_uid) / f"{name_for(sop_uid)}.dcm"
+        if isinstance(data, Path):
+            _make_folder(path.parent)
+            data.replace(path)
+            _sync_folder(path.parent)
+        else:
+            write_durably(path, data)
 
     def holds(self, study_uid: str, series_uid: str, sop_uids: Iterable[str]) -> int:
         """How many of these instances are here."""

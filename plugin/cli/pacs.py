@@ -138,13 +138,15 @@ def _find(
     database: "Database", settings: "Settings", criteria: list[dict[str, str]]
 ) -> tuple[list["FoundStudy"], bool]:
     """The studies, and whether every identifier that was asked for matched one."""
-    from pulmonode.plugin.workflow.inbound.pacs_search import find
+    from pulmonode.plugin.workflow.inbound.pacs_search import CUT_SHORT, find
 
     with progress_bars() as progress:
-        found, unmatched = find(database, settings, criteria, actor(), progress)
+        found, unmatched, complete = find(database, settings, criteria, actor(), progress)
     for keys in unmatched:
         console(stderr=True).print(printable("no CT study has " + ", ".join(f"{k} {v}" for k, v in keys.items())))
-    return found, not unmatched
+    if not complete:
+        console(stderr=True).print(CUT_SHORT)
+    return found, complete and not unmatched
 
 
 def _wait(database: "Database", settings: "Settings", ids: set[int]) -> bool:

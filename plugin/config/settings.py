@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from pulmonode.dicom_node.net.association import RemoteAE
+from pulmonode.dicom_node.net.incoming import Staging
 from pulmonode.dicom_node.net.peers import AllowedCaller, Peer, check_ae_title, endpoint, parse_endpoint
 from pulmonode.dicom_node.net.scp import Policy
 from pulmonode.dicom_node.net.tls import tls_context
@@ -270,7 +271,8 @@ class Settings(_Section):
         """With no lists, programs on this machine may send and read. With one, only those on it may."""
         readers = self.allowed_readers or ([] if self.allowed_callers else _LOOPBACK)
         senders, listed = self.allowed_callers or _LOOPBACK, bool(self.allowed_callers)
-        return Policy(self.ae_title, senders, readers, listed, self.max_associations, self.idle_s)
+        staging = Staging(self.spool_dir / ".incoming", self.min_free_gb * 1e9)
+        return Policy(self.ae_title, senders, readers, listed, self.max_associations, self.idle_s, staging)
 
     def listeners(self) -> dict[int, ssl.SSLContext | None]:
         """The DICOM ports, each with its TLS context if it has one."""

@@ -26,6 +26,7 @@ from pulmonode.plugin.service.console_process import console_process
 from pulmonode.plugin.service.lock import take_lock
 from pulmonode.plugin.service.supervisor import Supervisor
 from pulmonode.plugin.workflow.inbound.intake import Intake
+from pulmonode.plugin.workflow.inbound.polling import Poller
 from pulmonode.plugin.workflow.inbound.prefetch import Prefetcher
 from pulmonode.plugin.workflow.inbound.retrievals import Fetcher
 from pulmonode.plugin.workflow.outbound.catalogue import Catalogue
@@ -98,7 +99,8 @@ def _steps(
             yield partial(ask_due, database, settings, name), _SLOW_TICK_S
     if settings.pacs:
         fetcher = Fetcher(database, settings, settings.pacs, intake)
-        yield from ((step, _SLOW_TICK_S) for step in (fetcher.poll, fetcher.fetch_next))
+        yield fetcher.fetch_next, _SLOW_TICK_S
+        yield Poller(database, settings, settings.pacs).poll_if_due, _SLOW_TICK_S
         yield Prefetcher(database, settings).step, _SLOW_TICK_S
 
 

@@ -1,23 +1,35 @@
 """A person's search of the PACS, which is audited whatever it finds."""
 
 from collections.abc import Callable, Sequence
-from datetime import date
-from typing import Any
+from datetime import date, timedelta
+from typing import Any, NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from pulmonode.dicom_node.net.find_ranges import Keys
 from pulmonode.dicom_node.net.qr_scu import FoundStudy, find_studies
 from pulmonode.plugin import audit
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import JobState, Retrieval
-from pulmonode.plugin.workflow.inbound.retrievals import by_day
 
-Keys = dict[str, str]
-
+CUT_SHORT = "the PACS cut its answer short even for narrower queries, so studies may be missing"
 _MAX_DAYS = 40 * 366
+
+
+class SearchResult(NamedTuple):
+    """The studies, each once, and the identifiers that matched none."""
+
+    studies: list[FoundStudy]
+    unmatched: list[Keys]
+    complete: bool
+
+
+def by_day(first: date, last: date) -> list[Keys]:
+    """One query a day, as archives cut long answers short without saying so."""
+    return [{"StudyDate": f"{first + timedelta(days):%Y%m%d}"} for days in range((last - first).days + 1)]
 
 
 def criteria_for(
@@ -51,18 +63,21 @@ def find(
     criteria: list[Keys],
     who: dict[str, Any],
     progress: Callable[[str, int, int], None] = lambda what, done, total: None,
-) -> tuple[list[FoundStudy], list[Keys]]:
-    """The studies, each once, and the identifiers that matched none."""
+) -> SearchResult:
     if not settings.pacs:
         raise UserError("there is no PACS: add a [pacs] section to the settings")
     found: dict[str, FoundStudy] = {}
-    unmatched, done = [], 0
+    unmatched = []
+    complete = True
+    done = 0
     try:
-        for keys, studies in zip(criteria, find_studies(settings.link(settings.pacs), criteria), strict=True):
-            found |= {study.uid: study for study in studies}
-            if not studies and set(keys) != {"StudyDate"}:
+        for keys, answer in zip(criteria, find_studies(settings.link(settings.pacs), criteria), strict=True):
+            found |= {study.uid: study for study in answer.studies}
+            complete = complete and answer.complete
+            if not answer.studies and set(keys) != {"StudyDate"}:
                 unmatched.append(keys)
-            progress("querying", done := done + 1, len(criteria))
+            done += 1
+            progress("querying", done, len(criteria))
     finally:
         asked: dict[str, Any] = {
             "pacs": str(settings.pacs.address),
@@ -70,10 +85,12 @@ def find(
             "first": criteria[0],
             "last": criteria[-1],
         }
+        if not complete:
+            asked["why"] = CUT_SHORT
         with database.write() as session:
             for study in [*found.values()] if found else [None]:
-                audit.record(session, audit.Action.QUERY, study, ok=done == len(criteria), **who | asked)
-    return list(found.values()), unmatched
+                audit.record(session, audit.Action.QUERY, study, ok=complete and done == len(criteria), **who | asked)
+    return SearchResult(list(found.values()), unmatched, complete)
 
 
 def unfinished_retrievals(session: Session, limit: int) -> Sequence[Retrieval]:

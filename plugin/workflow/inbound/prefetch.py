@@ -1,17 +1,19 @@
 """Ask the PACS for a new study's prior, and have it fetched. The study's job waits for that until `prior_until`."""
 
 import re
+from dataclasses import dataclass
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from pulmonode.dicom_node.identity import PatientIdentity, conflict, moment_of
+from pulmonode.dicom_node.identity import PatientIdentity, conflict, moment_of, searchable
 from pulmonode.dicom_node.net.association import PeerError
-from pulmonode.dicom_node.net.qr_scu import FoundStudy
+from pulmonode.dicom_node.net.qr_scu import FoundStudy, same_but_for_charset
 from pulmonode.plugin.audit.chain import SERVICE
 from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.engine import Database
-from pulmonode.plugin.db.tables import JobState, RetrievalOrigin, Study, now
+from pulmonode.plugin.db.tables import JobState, RetrievalOrigin, Study
 from pulmonode.plugin.workflow.inbound import pacs_search, retrievals
 from pulmonode.plugin.workflow.results import holds, priors
 
@@ -25,65 +27,92 @@ def may_show_lungs(description: str, settings: Settings) -> bool:
     return bool(_CHEST.search(description) or not (pattern and re.search(pattern, description, re.IGNORECASE)))
 
 
+@dataclass(frozen=True)
+class _Candidates:
+    """The patient's earlier studies in the PACS, newest first, and what to say if none of them serves."""
+
+    studies: list[FoundStudy]
+    note: str | None = None
+
+
 class Prefetcher:
     def __init__(self, database: Database, settings: Settings) -> None:
-        self._database, self._settings = database, settings
-        self._found: dict[tuple[int, PatientIdentity], list[FoundStudy]] = {}
+        self._database = database
+        self._settings = settings
+        self._candidates: dict[tuple[int, PatientIdentity], _Candidates] = {}
         self._asked: set[tuple[int, str]] = set()
 
     def step(self) -> None:
         with self._database.read() as session:
             waiting = session.scalars(select(Study).where(Study.prior_until > now())).all()
         ids = {study.id for study in waiting}
-        self._found = {key: found for key, found in self._found.items() if key[0] in ids}
+        self._candidates = {key: found for key, found in self._candidates.items() if key[0] in ids}
         self._asked = {key for key in self._asked if key[0] in ids}
         for study in waiting:
-            key, note = (study.id, priors.person(study)), None
-            try:
-                self._found[key] = self._found.get(key) or self._earlier_in_pacs(study)
-            except PeerError:
-                self._found[key], note = [], "the PACS could not be asked for an earlier CT"
+            patient = priors.person(study)
+            if (study.id, patient) not in self._candidates:
+                self._candidates[study.id, patient] = self._earlier_in_pacs(study)
+            candidates = self._candidates[study.id, patient]
             with self._database.write() as session:
                 current = session.get_one(Study, study.id)
-                if priors.person(current) == key[1] and not self._must_wait(session, current, self._found[key]):
-                    current.prior_until, current.prior_note = None, note
+                if priors.person(current) == patient and not self._must_wait(session, current, candidates.studies):
+                    current.prior_until = None
+                    current.prior_note = candidates.note
 
-    def _earlier_in_pacs(self, study: Study) -> list[FoundStudy]:
-        """Newest first."""
-        found, _ = pacs_search.find(
-            self._database, self._settings, [{"PatientID": study.patient_id}], {"actor": SERVICE}
-        )
-        ours, earlier = moment_of(study.study_date, study.study_time), {}
-        for one in found:
-            # An archive that does not report the issuer leaves it to be checked in the images.
-            theirs = PatientIdentity(one.patient_id, one.issuer or None, one.patient_name, one.birth_date)
-            moment = moment_of(one.date, one.time)
-            if (
-                one.uid != study.uid
-                and ours
-                and moment
-                and moment < ours
-                and not conflict(priors.person(study), theirs)
-                and may_show_lungs(one.description, self._settings)
-            ):
-                earlier[one] = moment
-        return sorted(earlier, key=earlier.__getitem__, reverse=True)
+    def _earlier_in_pacs(self, study: Study) -> _Candidates:
+        try:
+            search = pacs_search.find(
+                self._database, self._settings, [{"PatientID": study.patient_id}], {"actor": SERVICE}
+            )
+        except PeerError:
+            return _Candidates([], "the PACS could not be asked for an earlier CT")
+        note = None if search.complete else "the PACS did not list all of the patient's studies"
+        scanned_at = moment_of(study.study_date, study.study_time)
+        earlier = {}
+        for found in search.studies:
+            moment = moment_of(found.date, found.time)
+            is_earlier = found.uid != study.uid and scanned_at and moment and moment < scanned_at
+            if not (moment and is_earlier and may_show_lungs(found.description, self._settings)):
+                continue
+            if difference := _conflict(priors.person(study), found):
+                note = f"an earlier CT in the PACS {difference}"
+            else:
+                earlier[found] = moment
+        return _Candidates(sorted(earlier, key=earlier.__getitem__, reverse=True), note)
 
-    def _must_wait(self, session: Session, study: Study, found: list[FoundStudy]) -> bool:
-        """Whether one of the found studies is worth waiting for. It is queued if it has not been."""
-        for one in found[:_MAX_FETCHED]:
-            ours = session.scalar(select(Study).where(Study.uid == one.uid))
-            retrieval = holds.retrieval_of(session, one.uid)
+    def _must_wait(self, session: Session, study: Study, candidates: list[FoundStudy]) -> bool:
+        """Whether one of the candidates is worth waiting for. It is queued if it has not been."""
+        for candidate in candidates[:_MAX_FETCHED]:
+            known = session.scalar(select(Study).where(Study.uid == candidate.uid))
+            retrieval = holds.retrieval_of(session, candidate.uid)
             fetching = retrieval and retrieval.state not in (JobState.DONE, JobState.FAILED)
-            in_work = ours and (any(series.receiving for series in ours.series) or (ours.job and ours.job.due_at))
+            in_work = known and (any(series.receiving for series in known.series) or (known.job and known.job.due_at))
             if fetching or in_work:
                 return True
-            usable = ours and ours.images_at and priors.shows_whole_lungs(ours)
-            if ours and usable and not conflict(priors.person(study), priors.person(ours)):
+            usable = known and known.images_at and priors.shows_whole_lungs(known)
+            if known and usable and not conflict(priors.person(study), priors.person(known)):
                 return False
-            missing = not ours or (priors.is_analysed(ours) and not ours.images_at)
-            if missing and (study.id, one.uid) not in self._asked:
-                self._asked.add((study.id, one.uid))
-                retrievals.enqueue(session, one, RetrievalOrigin.PRIOR, hold=True)
+            missing = not known or (priors.is_analysed(known) and not known.images_at)
+            if missing and (study.id, candidate.uid) not in self._asked:
+                self._asked.add((study.id, candidate.uid))
+                retrievals.enqueue(session, candidate, RetrievalOrigin.PRIOR, hold=True)
                 return True
         return False
+
+
+def _conflict(patient: PatientIdentity, found: FoundStudy) -> str | None:
+    """Only what the archive's answer can show. The images are checked again once they are here.
+
+    An archive may not report the issuer, and may drop from its answer the letters that its character set lacks.
+    """
+    issuer_is_unsure = not found.issuer or same_but_for_charset(patient.issuer or "", found.issuer)
+    name = patient.name if _lacks_only_letters(found.patient_name, patient.name) else found.patient_name
+    issuer = None if issuer_is_unsure else found.issuer
+    return conflict(patient, PatientIdentity(found.patient_id, issuer, name, found.birth_date))
+
+
+def _lacks_only_letters(answered: str, name: str) -> bool:
+    """Whether the family and given name of the answer can be had by dropping letters from the patient's."""
+    letters = iter(searchable(name))
+    family_and_given = "^".join(answered.split("^")[:2])
+    return all(letter in letters for letter in searchable(family_and_given) if letter.isalpha())
