@@ -156,7 +156,9 @@ def test_connections_from_a_stranger_lock_out_no_scanner(start, stay_open):
     node = start(allowed_callers=["CT@127.0.0.1"])
     with ExitStack() as strangers:
         for _ in range(40):
-            connection = strangers.enter_context(socket.create_connection(("127.0.0.1", node.port), 60, ("127.0.0.2", 0)))
+            connection = strangers.enter_context(
+                socket.create_connection(("127.0.0.1", node.port), 60, ("127.0.0.2", 0))
+            )
             if not stay_open:
                 connection.close()
         with RawSender(node.port) as sender:

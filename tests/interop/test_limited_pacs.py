@@ -11,7 +11,6 @@ from sqlalchemy import select
 
 from pulmonode.dicom_node.net import qr_scu
 from pulmonode.dicom_node.net.pynetdicom_patches import tune_socket
-from pulmonode.dicom_node.net.qr_scu import FoundStudy
 from pulmonode.dicom_node.net.scp import Receiver
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.engine import Database
