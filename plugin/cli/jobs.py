@@ -79,11 +79,11 @@ def retry(
     config: Config = None,
 ) -> None:
     """Run a study's job again, and try its deliveries now. An unchanged result is not issued twice."""
-    from pulmonode.plugin.workflow.results import holds
+    from pulmonode.plugin.workflow.results import actions
     from pulmonode.plugin.workflow.worklist import find_study
 
     with opened(config, data_dir)[1].write() as session:
-        holds.retry(session, study := find_study(session, which), resend, **actor())
+        actions.retry(session, study := find_study(session, which), resend, **actor())
     console().print(
         f"Study {study.id} is queued." + " Its images were purged, so only its result is." * (not study.images_at)
     )
@@ -98,22 +98,12 @@ def release(
     config: Config = None,
 ) -> None:
     """Send results that were held."""
-    from sqlalchemy import select
-
-    from pulmonode.plugin.db.tables import Revision
-    from pulmonode.plugin.workflow.results import holds
-    from pulmonode.plugin.workflow.worklist import find_study
+    from pulmonode.plugin.workflow.results import actions
 
     if bool(which) == every:
         raise UserError("name the studies to release, or give --all")
     _, database = opened(config, data_dir)
-    with database.read() as session:
-        held = session.scalars(select(Revision.study_id).where(Revision.latest, Revision.held, ~Revision.for_prior))
-        numbers = [find_study(session, one).id for one in which] if which else list(held)
-    count = 0
-    for number in numbers:
-        with database.write() as session:
-            count += holds.release(session, find_study(session, str(number)), unreviewed=unreviewed, **actor())
+    count = actions.release_many(database, which or [], unreviewed, **actor())
     console().print(f"Released {count} results.")
 
 

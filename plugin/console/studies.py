@@ -15,7 +15,7 @@ from pulmonode.plugin.config.errors import NotFoundError, UserError
 from pulmonode.plugin.console.access import User
 from pulmonode.plugin.console.state import AppState
 from pulmonode.plugin.db.tables import ResultObject, Revision, Study
-from pulmonode.plugin.workflow.results import holds, priors
+from pulmonode.plugin.workflow.results import actions, holds, priors
 from pulmonode.plugin.workflow.results.review import review
 from pulmonode.plugin.workflow.worklist import WorklistEntry, entries, entry_of, find_study
 from pulmonode.schema.change import Comparison
@@ -122,7 +122,7 @@ def sign(
 
 def retry(site: AppState, user: User, study_id: int, resend: bool) -> None:
     with site.database.write() as session:
-        holds.retry(session, find_study(session, study_id), resend, **user.who)
+        actions.retry(session, find_study(session, study_id), resend, **user.who)
 
 
 def release(site: AppState, user: User, study_id: int) -> None:

@@ -36,6 +36,7 @@ class Database:
             self.engine = create_engine(url, connect_args={"timeout": _BUSY_S}, **common)
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
+        self._data_dir = settings.data_dir
         self._turn = Lock()  # SQLite's own wait is a sleeping poll, which is slow and unfair between threads.
 
     @contextmanager
@@ -65,12 +66,14 @@ class Database:
 
         settings = config.Config()
         settings.set_main_option("script_location", migrations.__path__[0].replace("%", "%%"))
-        with self.write() as session:
-            settings.attributes["connection"] = session.connection()
+        settings.attributes["data_dir"] = self._data_dir
+        with self._turn, self.engine.execution_options(writes=True, migrates=True).begin() as connection:
+            settings.attributes["connection"] = connection
             try:
                 command.upgrade(settings, to)
             except util.CommandError as error:
                 raise UserError(f"the database was written by a newer release of Pulmonode: {error}") from error
+        self.engine.dispose()  # The next connection checks foreign keys again.
 
 
 def open_existing(settings: Settings, *, any_schema: bool = False) -> Database:
@@ -94,6 +97,9 @@ def _configure_sqlite(connection: Any, record: Any) -> None:
 
 
 def _begin_sqlite(connection: Connection) -> None:
+    if connection.get_execution_options().get("migrates"):
+        # SQLite alters a table by copying it and dropping the old one, which other tables still refer to.
+        connection.exec_driver_sql("PRAGMA foreign_keys=OFF")
     connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
 
 

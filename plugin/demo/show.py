@@ -102,7 +102,12 @@ def _service(options: list[str], log: Path) -> Iterator[Callable[[Callable[[], b
 
 
 def _idle(database: Database) -> bool:
-    pending = (tables.SeriesRow.receiving, Job.due_at.is_not(None), tables.Revision.to_route, tables.DELIVERY_PENDING)
+    pending = (
+        tables.SeriesRow.receiving,
+        Job.due_at.is_not(None),
+        tables.Revision.hold == tables.Hold.RELEASED,
+        tables.DELIVERY_PENDING,
+    )
     with database.read() as session:
         return not any(session.scalar(select(1).where(condition).limit(1)) for condition in pending)
 

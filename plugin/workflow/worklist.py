@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session, selectinload
 from pulmonode.dicom_node.identity import searchable
 from pulmonode.plugin.config.choices import WorklistFilter
 from pulmonode.plugin.config.errors import NotFoundError
-from pulmonode.plugin.db.tables import DELIVERY_PENDING, Delivery, Job, JobState, ResultObject, Revision, Study
+from pulmonode.plugin.db.tables import DELIVERY_PENDING, Delivery, Hold, Job, JobState, ResultObject, Revision, Study
 from pulmonode.schema.reasons import Status
 
 _LATEST = select(Revision.study_id).where(Revision.latest.is_(True))
@@ -108,16 +108,16 @@ def entry_of(study: Study) -> WorklistEntry:
 
 
 def _delivery(study: Study, last: Revision) -> str:
-    if last.awaits_review:
+    if last.hold == Hold.FOR_REVIEW:
         return "held for review"
-    if last.for_prior:
+    if last.hold == Hold.FOR_PRIOR:
         return "held as a prior"
     if last.held:
         return "held"
     deliveries = study.deliveries
     if waiting := {f"{one.destination}: {one.error or 'pending'}" for one in deliveries if one.due_at or one.ask_at}:
         return "; ".join(sorted(waiting))
-    return "pending" if last.to_route else "delivered" if deliveries else "no destination"
+    return "pending" if last.hold == Hold.RELEASED else "delivered" if deliveries else "no destination"
 
 
 def _state(study: Study) -> str:

@@ -92,7 +92,7 @@ def _study(rows, rng, number, uid, names, time, model, refused, waiting):
         reason=Reason.MISSING_SLICES if refused else None, nodules=nodules, model_version=model, min_score=0
     )
     seconds = rng.lognormal(1.3, 0.3)
-    flags = {"held": False, "latest": True, "to_route": False, "result_s": seconds, "delivery_s": seconds + 0.3}
+    flags = {"hold": "routed", "latest": True, "result_s": seconds, "delivery_s": seconds + 0.3}
     rows["revision"].append(
         {
             **own,

@@ -130,7 +130,7 @@ def _settled(service):
     open_work = [
         "series WHERE receiving",
         "job WHERE due_at IS NOT NULL",
-        "revision WHERE to_route",
+        "revision WHERE hold = 'released'",
         "delivery WHERE due_at IS NOT NULL",
     ]
     return not service.query(" UNION ".join(f"SELECT 1 FROM {rows}" for rows in open_work))

@@ -46,7 +46,7 @@ def test_what_an_archive_does_not_commit_to_is_sent_again(database):
     findings = Findings(model_version="", min_score=0)
     revision = Revision(study_id=1, series_id=1, number=1, created_at=now(), findings=findings, objects=objects)
     revision.status = revision.model_version = revision.fingerprint = ""
-    revision.held, revision.to_route, revision.latest = False, False, True
+    revision.hold, revision.latest = "routed", True
     with database.write() as session:
         session.add(revision)
     note_promise(database, CommitmentResult("another transaction", kept={"a", "b"}, failed=set()))

@@ -6,7 +6,7 @@ from pulmonode.plugin.db.tables.audit import AuditEvent, Forwarded
 from pulmonode.plugin.db.tables.base import Base
 from pulmonode.plugin.db.tables.deliveries import DELIVERY_PENDING, Delivery
 from pulmonode.plugin.db.tables.jobs import Job, JobState
-from pulmonode.plugin.db.tables.results import NoduleRow, ResultObject, Revision
+from pulmonode.plugin.db.tables.results import Hold, NoduleRow, ResultObject, Revision
 from pulmonode.plugin.db.tables.retrievals import Retrieval, RetrievalOrigin
 from pulmonode.plugin.db.tables.studies import SeriesRow, Study
 
@@ -17,6 +17,7 @@ __all__ = [
     "Base",
     "Delivery",
     "Forwarded",
+    "Hold",
     "Job",
     "JobState",
     "NoduleRow",

@@ -1,9 +1,11 @@
 """Revisions of a study's result, with their nodules and objects."""
 
 from datetime import datetime
+from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import JSON, Dialect, ForeignKey, Index, TypeDecorator, UniqueConstraint, false
+from sqlalchemy import JSON, ColumnElement, Dialect, ForeignKey, Index, TypeDecorator, UniqueConstraint
+from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from pulmonode.plugin.db.tables.base import Base
@@ -12,6 +14,24 @@ from pulmonode.schema.findings import Findings
 
 if TYPE_CHECKING:
     from pulmonode.plugin.db.tables.deliveries import Delivery
+
+
+class Hold(StrEnum):
+    """Whether a revision may leave. The transitions are in workflow/results/holds.py."""
+
+    HELD = "held"
+    """Until someone releases it: it is of a back-fill or an old study, or was replaced before it could leave."""
+    FOR_REVIEW = "for_review"
+    FOR_PRIOR = "for_prior"
+    """Its study was fetched only to be compared with."""
+    ADOPTED = "adopted"
+    """It was a prior's, and is now wanted for itself. The service has yet to decide on it."""
+    RELEASED = "released"
+    """Free to leave. The service has yet to make its deliveries."""
+    ROUTED = "routed"
+
+
+_HELD = (Hold.HELD, Hold.FOR_REVIEW, Hold.FOR_PRIOR, Hold.ADOPTED)
 
 
 class FindingsJson(TypeDecorator[Findings]):
@@ -31,14 +51,13 @@ class Revision(Base):
     """A study's result as issued.
 
     One with a `reviewer` is a reader's amendment of the last one without. `result_s` and `delivery_s` count from the
-    last image, and only a study's first revision has them. `prior_id` is the study that it was compared with, and
-    `for_prior` marks one that is held because its study was fetched only to be compared with.
+    last image, and only a study's first revision has them. `prior_id` is the study that it was compared with.
     """
 
     __tablename__ = "revision"
     __table_args__ = (
         UniqueConstraint("study_id", "number"),
-        Index(None, "latest", "status", "reviewer", "held", "study_id"),
+        Index(None, "latest", "status", "reviewer", "hold", "study_id"),
     )
 
     study_id: Mapped[int] = mapped_column(ForeignKey("study.id"))
@@ -49,13 +68,10 @@ class Revision(Base):
     model_version: Mapped[str]
     fingerprint: Mapped[str]
     findings: Mapped[Findings] = mapped_column("summary", FindingsJson)
-    held: Mapped[bool]
+    hold: Mapped[str] = mapped_column(index=True)
     latest: Mapped[bool]
-    to_route: Mapped[bool] = mapped_column(index=True)
-    awaits_review: Mapped[bool] = mapped_column(server_default=false())
     reviewer: Mapped[str | None]
     prior_id: Mapped[int | None] = mapped_column(index=True)
-    for_prior: Mapped[bool] = mapped_column(server_default=false())
     result_s: Mapped[float | None]
     delivery_s: Mapped[float | None]
 
@@ -63,6 +79,15 @@ class Revision(Base):
     series: Mapped[SeriesRow] = relationship()
     nodules: Mapped[list["NoduleRow"]] = relationship(order_by="NoduleRow.number")
     objects: Mapped[list["ResultObject"]] = relationship(back_populates="revision", order_by="ResultObject.id")
+
+    @hybrid_property
+    def held(self) -> bool:
+        return self.hold in _HELD
+
+    @held.inplace.expression
+    @classmethod
+    def _held_in_sql(cls) -> ColumnElement[bool]:
+        return cls.hold.in_(_HELD)
 
 
 class NoduleRow(Base):

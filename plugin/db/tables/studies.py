@@ -51,6 +51,10 @@ class Study(Base):
         return bool(ours and theirs and ours < theirs)
 
     @property
+    def latest(self) -> "Revision | None":
+        return self.revisions[-1] if self.revisions else None
+
+    @property
     def analysis(self) -> "Revision | None":
         """The latest revision that is the model's own, with every nodule that it found."""
         return next((revision for revision in reversed(self.revisions) if not revision.reviewer), None)

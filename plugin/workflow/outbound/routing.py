@@ -8,7 +8,6 @@ NOTE = "ko"
 
 def route(revision: Revision, settings: Settings) -> None:
     """Send to the destinations that take this sender's results, and to those that have an earlier revision."""
-    revision.to_route = False
     served = {one.destination for one in revision.study.deliveries if one.object.revision.number < revision.number}
     if settings.destinations_by_name and any(item.deliveries for item in revision.objects):
         for delivery in revision.study.deliveries:  # Routed anew: today's destinations and kinds take over.

@@ -1,4 +1,4 @@
-"""Whether a revision is held back, and its release to the destinations."""
+"""Whether a revision may leave. Every change of `Revision.hold` is made here."""
 
 from typing import Any
 
@@ -9,11 +9,11 @@ from pulmonode.dicom_node.identity import parse_date
 from pulmonode.plugin import audit
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.engine import Database
-from pulmonode.plugin.db.tables import Retrieval, RetrievalOrigin, Revision, Study, now
+from pulmonode.plugin.db.tables import Hold, Retrieval, RetrievalOrigin, Revision, Study
 from pulmonode.plugin.workflow.outbound.routing import route
-from pulmonode.plugin.workflow.results import jobs
-from pulmonode.schema.reasons import Status
+from pulmonode.schema.findings import Findings
 
 _BATCH = 100
 
@@ -27,53 +27,73 @@ def fetched_as_prior(session: Session, study: Study) -> bool:
     return retrieval is not None and retrieval.origin == RetrievalOrigin.PRIOR
 
 
+def first_state(session: Session, study: Study, findings: Findings, settings: Settings) -> Hold:
+    """The state in which a new revision of the study begins."""
+    unasked = _is_unasked(session, study, settings)
+    if unasked and fetched_as_prior(session, study):
+        return Hold.FOR_PRIOR
+    if settings.hold_for_review and not findings.review and not findings.refusal:
+        return Hold.FOR_REVIEW
+    return Hold.HELD if unasked else Hold.RELEASED
+
+
+def supersede(revision: Revision) -> None:
+    """A later revision has come. If this one has not been released, it never will be."""
+    revision.latest = False
+    if revision.held:
+        revision.hold = Hold.HELD
+
+
 def adopt(session: Session, retrieval: Retrieval, origin: RetrievalOrigin, hold: bool) -> None:
-    """Give a retrieval a new reason. If it was only a prior's, its result is routed as if it had just been made."""
-    retrieval.origin, retrieval.hold = origin, hold
+    """Give a retrieval a new reason. If it was only a prior's, its result is treated as if it had just been made."""
+    retrieval.origin = origin
+    retrieval.hold = hold
     if origin is not RetrievalOrigin.PRIOR:
-        own = select(Revision).join(Study).where(Study.uid == retrieval.study_uid, Revision.latest, Revision.for_prior)
-        for revision in session.scalars(own):
-            revision.to_route = True
-
-
-def should_hold(session: Session, study: Study, settings: Settings) -> bool:
-    """Old, signed studies get no result unless someone asks. A result that went out is always followed up."""
-    if any(not revision.held for revision in study.revisions):
-        return False
-    if (retrieval := retrieval_of(session, study.uid)) and retrieval.origin != RetrievalOrigin.POLL:
-        return retrieval.hold
-    day, limit = parse_date(study.study_date), settings.hold_older_than_days
-    return day is not None and limit is not None and (now().date() - day).days > limit
+        of_study = select(Revision).join(Study).where(Study.uid == retrieval.study_uid)
+        for revision in session.scalars(of_study.where(Revision.hold == Hold.FOR_PRIOR)):
+            revision.hold = Hold.ADOPTED
 
 
 def release(session: Session, study: Study, *, unreviewed: bool = False, **who: Any) -> bool:
     """Let a study's held result go, and say whether it went. One that awaits a review goes only as `unreviewed`."""
-    if not study.revisions or not (revision := study.revisions[-1]).held or (revision.awaits_review and not unreviewed):
+    revision = study.latest
+    if not revision or not revision.held:
         return False
-    audit.record(session, Action.RELEASE, study, revision=revision.number, unreviewed=revision.awaits_review, **who)
-    revision.held, revision.awaits_review, revision.for_prior, revision.to_route = False, False, False, True
+    awaits_review = revision.hold == Hold.FOR_REVIEW
+    if awaits_review and not unreviewed:
+        return False
+    audit.record(session, Action.RELEASE, study, revision=revision.number, unreviewed=awaits_review, **who)
+    revision.hold = Hold.RELEASED
     return True
 
 
-def retry(session: Session, study: Study, resend: bool, **who: Any) -> None:
-    """Run the job again and try pending deliveries now. With `resend`, the latest result is routed anew."""
-    audit.record(session, Action.RETRY, study, resend=resend, **who)
-    if study.job and study.images_at:
-        jobs.reopen(session, study, now())
-    for delivery in study.deliveries:
-        delivery.due_at = delivery.due_at and now()
-    if resend and study.revisions and not study.revisions[-1].held:
-        study.revisions[-1].to_route = True
+def route_again(revision: Revision) -> None:
+    """Have a revision that went out sent to today's destinations."""
+    if revision.hold == Hold.ROUTED:
+        revision.hold = Hold.RELEASED
 
 
 def route_due(database: Database, settings: Settings) -> None:
-    due = select(Revision).where(Revision.to_route).order_by(Revision.id)
-    if database.has(due):
-        with database.write() as session:
-            for revision in session.scalars(due.limit(_BATCH)).all():
-                if revision.for_prior:
-                    revision.awaits_review = settings.hold_for_review and revision.status == Status.ANALYZED
-                    revision.held = revision.awaits_review or should_hold(session, revision.study, settings)
-                    revision.for_prior = revision.to_route = False
-                if not revision.held:
-                    route(revision, settings)
+    """Only the service has the settings that name the destinations, so commands and workers leave this to it."""
+    due = select(Revision).where(Revision.hold.in_([Hold.ADOPTED, Hold.RELEASED])).order_by(Revision.id)
+    if not database.has(due):
+        return
+    with database.write() as session:
+        for revision in session.scalars(due.limit(_BATCH)).all():
+            if revision.hold == Hold.ADOPTED:
+                revision.hold = first_state(session, revision.study, revision.findings, settings)
+            if revision.hold == Hold.RELEASED:
+                route(revision, settings)
+                revision.hold = Hold.ROUTED
+
+
+def _is_unasked(session: Session, study: Study, settings: Settings) -> bool:
+    """Old, signed studies get no result unless someone asks. A result that went out is always followed up."""
+    if any(not revision.held for revision in study.revisions):
+        return False
+    retrieval = retrieval_of(session, study.uid)
+    if retrieval and retrieval.origin != RetrievalOrigin.POLL:
+        return retrieval.hold
+    day = parse_date(study.study_date)
+    limit_days = settings.hold_older_than_days
+    return day is not None and limit_days is not None and (now().date() - day).days > limit_days

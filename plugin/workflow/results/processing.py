@@ -16,7 +16,7 @@ from pulmonode.plugin.analysis.series_selection import Selection, select
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.engine import Database
-from pulmonode.plugin.db.tables import Job, JobState, Revision, Study, now
+from pulmonode.plugin.db.tables import Hold, Job, JobState, Revision, Study, now
 from pulmonode.plugin.workflow.results import holds, jobs, priors, revisions
 from pulmonode.schema.reasons import NotAnalyzed, Reason, Status
 
@@ -103,7 +103,7 @@ class StudyProcessor:
 
 def _outdated(last: Revision, selection: Selection, fingerprint: str, prior_id: int | None, as_prior: bool) -> bool:
     """A prior that came late is worth a new revision, but not at the cost of a review. Being fetched as one is not."""
-    if as_prior and not last.for_prior:
+    if as_prior and last.hold != Hold.FOR_PRIOR:
         return False
     late_prior = prior_id not in (None, last.prior_id) and not last.reviewer
     return last.fingerprint != fingerprint or late_prior or bool(last.status == Status.FAILED and selection.scan)

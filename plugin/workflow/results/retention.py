@@ -13,6 +13,7 @@ from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import (
     DELIVERY_PENDING,
     Delivery,
+    Hold,
     Job,
     JobState,
     ResultObject,
@@ -22,6 +23,8 @@ from pulmonode.plugin.db.tables import (
     Study,
     now,
 )
+
+_UNSETTLED = (Hold.FOR_REVIEW, Hold.ADOPTED, Hold.RELEASED)
 
 
 def purge_due(database: Database, settings: Settings) -> None:
@@ -44,7 +47,7 @@ def _purgeable(settings: Settings) -> Select[Study]:
         select(Retrieval.id).where(Retrieval.study_uid == Study.uid, Retrieval.due_at.is_not(None)),
         select(Job.id).where(Job.study_id == Study.id, Job.state != JobState.DONE),
         select(Delivery.id).join(ResultObject).join(Revision).where(Revision.study_id == Study.id, DELIVERY_PENDING),
-        select(Revision.id).where(Revision.study_id == Study.id, Revision.to_route | Revision.awaits_review),
+        select(Revision.id).where(Revision.study_id == Study.id, Revision.hold.in_(_UNSETTLED)),
         # It may be the prior of a study that is in work.
         select(Job.id)
         .join(other, other.id == Job.study_id)

@@ -12,9 +12,9 @@ from pulmonode.dicom_node.series.spool import name_for, write_durably
 from pulmonode.plugin import audit
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.settings import Settings
-from pulmonode.plugin.db.tables import NoduleRow, ResultObject, Revision, SeriesRow, Study, now
+from pulmonode.plugin.db.tables import Hold, NoduleRow, ResultObject, Revision, SeriesRow, Study, now
 from pulmonode.plugin.export.outputs import Encoded, History, Result, encode
-from pulmonode.plugin.workflow.results.holds import fetched_as_prior, should_hold
+from pulmonode.plugin.workflow.results import holds
 from pulmonode.schema.reasons import NotAnalyzed, Status
 
 _ACTIONS = {Status.SKIPPED: Action.SKIP, Status.REFUSED: Action.REFUSE, Status.FAILED: Action.FAIL}
@@ -111,21 +111,15 @@ def issue(
         )
         for encoded in result.objects
     ]
-    held = should_hold(session, study, settings)
-    for_prior = held and fetched_as_prior(session, study)
-    awaits_review = settings.hold_for_review and not (findings.review or findings.refusal or for_prior)
-    held |= awaits_review
+    hold = holds.first_state(session, study, findings, settings)
     arrived = None if study.revisions else series.received_at
     for earlier in study.revisions:
-        earlier.latest = earlier.awaits_review = False
+        holds.supersede(earlier)
     study.revisions.append(
         Revision(
-            held=held,
-            to_route=not held,
+            hold=hold,
             latest=True,
-            for_prior=for_prior,
             prior_id=prior_id,
-            awaits_review=awaits_review,
             reviewer=findings.review.reviewer if findings.review else None,
             result_s=max((now() - arrived).total_seconds(), 0) if arrived else None,
             number=report.revision,
@@ -141,8 +135,8 @@ def issue(
     )
     uids = {encoded.name: encoded.sop_uid for encoded in result.objects}
     audit.record(session, Action.ISSUE, study, **about, revision=report.revision, status=result.status, objects=uids)
-    if held:
-        audit.record(session, Action.HOLD, study, revision=report.revision, for_review=awaits_review)
+    if hold != Hold.RELEASED:
+        audit.record(session, Action.HOLD, study, revision=report.revision, for_review=hold == Hold.FOR_REVIEW)
 
 
 def _path(study: Study, result: Result, encoded: Encoded) -> Path:

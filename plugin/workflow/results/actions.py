@@ -1,0 +1,39 @@
+"""What an administrator asks for by command, in the console or through the API."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from pulmonode.plugin import audit
+from pulmonode.plugin.audit import Action
+from pulmonode.plugin.db.clock import now
+from pulmonode.plugin.db.engine import Database
+from pulmonode.plugin.db.tables import Hold, Revision, Study
+from pulmonode.plugin.workflow.results import holds, jobs
+from pulmonode.plugin.workflow.worklist import find_study
+
+
+def retry(session: Session, study: Study, resend: bool, **who: Any) -> None:
+    """Run the job again and try pending deliveries now. With `resend`, the latest result is routed anew."""
+    audit.record(session, Action.RETRY, study, resend=resend, **who)
+    if study.job and study.images_at:
+        jobs.reopen(session, study, now())
+    for delivery in study.deliveries:
+        delivery.due_at = delivery.due_at and now()
+    if resend and study.latest:
+        holds.route_again(study.latest)
+
+
+def release_many(database: Database, named: Sequence[str], unreviewed: bool, **who: Any) -> int:
+    """Release the named studies, or with no names all but the fetched priors. Returns how many results went."""
+    held = select(Revision.study_id).where(Revision.latest, Revision.hold.in_([Hold.HELD, Hold.FOR_REVIEW]))
+    with database.read() as session:
+        study_ids = [find_study(session, name).id for name in named] or session.scalars(held).all()
+    released = 0
+    for study_id in study_ids:
+        with database.write() as session:
+            if holds.release(session, find_study(session, study_id), unreviewed=unreviewed, **who):
+                released += 1
+    return released
