@@ -152,8 +152,10 @@ def age_years(header: Dataset) -> int | None:
     born, scanned = (parse_date(text(header, keyword)) for keyword in ("PatientBirthDate", "StudyDate"))
     if born and scanned and born < scanned:
         ages.append(scanned.year - born.year - ((scanned.month, scanned.day) < (born.month, born.day)))
-    if (age := re.fullmatch(r"(\d{1,3})([DWMY])", text(header, "PatientAge"))) and int(age[1]):
-        ages.append(int(int(age[1]) * _DAYS_IN[age[2]] / _DAYS_IN["Y"]))
+    # An age without its unit is read as years, which is the most that it can mean.
+    age = re.fullmatch(r"(\d{1,3})(?:[.,]\d*)? *(?:([DWMY])[A-Z]*)?", text(header, "PatientAge").upper())
+    if age and int(age[1]):
+        ages.append(int(int(age[1]) * _DAYS_IN[age[2] or "Y"] / _DAYS_IN["Y"]))
     return max(ages, default=None)
 
 

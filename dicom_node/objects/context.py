@@ -108,7 +108,7 @@ class ResultContext:
         source.ImageOrientationPatient = decimals(self.stack.frames[0].orientation)
         source.PixelSpacing = decimals(self.stack.frames[0].pixel_mm)
         source.SliceThickness, source.SpacingBetweenSlices = decimals(
-            np.round([frame.thickness_mm or self.stack.step_mm, self.stack.length_mm / (len(self.stack.frames) - 1)], 6)
+            np.round([frame.thickness_mm or self.stack.step_mm, self.stack.grid_step_mm], 6)
         )
         return source
 

@@ -15,6 +15,7 @@ from pulmonode.dicom_node.objects.contours import contours
 from pulmonode.dicom_node.references import reference_to
 from pulmonode.dicom_node.series.files import Image, text
 from pulmonode.dicom_node.series.frames import Frame
+from pulmonode.dicom_node.series.stack import Mask
 from pulmonode.schema.findings import Finding
 from pulmonode.schema.segment import Segment
 
@@ -26,7 +27,7 @@ _LABEL_GAP_PIXELS = 6
 def build_gsps(report: ResultContext) -> Dataset:
     """It covers every slice, so that it stays on while the reader scrolls."""
     assert report.stack
-    frames = report.stack.frames
+    frames = report.stack.slices
     state = new_object(report, uid.GrayscaleSoftcopyPresentationStateStorage, "PR", report.new_series(4, "overlay"))
     state.ContentLabel, state.ContentDescription, state.ContentCreatorName = (
         "LUNG_NODULES",
@@ -55,9 +56,8 @@ def build_gsps(report: ResultContext) -> Dataset:
     state.GraphicAnnotationSequence = [_item(GraphicLayer=_LAYER, TextObjectSequence=[notice])]
     for finding in report.nodules:
         segment = report.segments[finding.number]
-        for index in segment.slice_indices:
-            if segment.mask_in(index).any():
-                state.GraphicAnnotationSequence.append(_annotation(finding, segment, index, frames[index]))
+        for index, plane in report.stack.on_slices(segment.box[0].start, segment.mask).items():
+            state.GraphicAnnotationSequence.append(_annotation(finding, segment, plane, frames[index]))
     return state
 
 
@@ -79,9 +79,9 @@ def _set_window(state: Dataset, frames: list[Frame]) -> None:
         state.SoftcopyVOILUTSequence.append(window)
 
 
-def _annotation(finding: Finding, segment: Segment, slice_index: int, frame: Frame) -> Dataset:
+def _annotation(finding: Finding, segment: Segment, plane: Mask, frame: Frame) -> Dataset:
     corner = [segment.box[2].start, segment.box[1].start]
-    lines = [line + corner for line in contours(segment.mask_in(slice_index))]
+    lines = [line + corner for line in contours(plane)]
     tracking: dict[str, Any] = {"tracking_id": finding.label, "tracking_uid": finding.tracking_uid}
     words = f"{finding.label}: {finding.mean_diameter_mm} mm" + (f", {finding.change.course}" if finding.change else "")
     anchor = min(segment.box[2].stop + _LABEL_GAP_PIXELS, frame.shape[1]), float(segment.box[1].start)

@@ -39,7 +39,7 @@ def read_masks(path: Path, stack: Stack) -> list[tuple[tuple[slice, ...], NDArra
     seg = dcmread(path)
     if (seg.Rows, seg.Columns) != stack.frames[0].shape:
         return None
-    positions_mm = np.array([frame.position_mm for frame in stack.frames])
+    positions_mm = np.array([frame.position_mm for frame in stack.slices])
     voxels: list[list[NDArray[np.intp]]] = [[] for _ in seg.SegmentSequence]
     (shared,) = seg.SharedFunctionalGroupsSequence
     for group, plane in zip(seg.PerFrameFunctionalGroupsSequence, iter_pixels(seg), strict=True):
@@ -54,7 +54,8 @@ def read_masks(path: Path, stack: Stack) -> list[tuple[tuple[slice, ...], NDArra
         low, high = own.min(axis=0), own.max(axis=0) + 1
         mask = np.zeros(high - low, bool)
         mask[tuple((own - low).T)] = True
-        masks.append((tuple(map(slice, low.tolist(), high.tolist())), mask))
+        low[0], mask = stack.on_levels(int(low[0]), mask)
+        masks.append((tuple(map(slice, low.tolist(), (low + mask.shape).tolist())), mask))
     return masks
 
 
@@ -62,12 +63,13 @@ def build_seg(report: ResultContext) -> hd.seg.Segmentation:
     """One segment for each finding, in their order, with frames only where there is an outline."""
     assert report.stack
     segments = [report.segments[finding.number] for finding in report.nodules]
-    slice_indices = sorted({index for segment in segments for index in segment.slice_indices})
-    frames = [report.stack.frames[index] for index in slice_indices]
+    outlines = [report.stack.on_slices(segment.box[0].start, segment.mask) for segment in segments]
+    slice_indices = sorted({index for planes in outlines for index in planes})
+    frames = [report.stack.slices[index] for index in slice_indices]
     labels = np.zeros((len(frames), *frames[0].shape), np.uint8)
-    for number, segment in enumerate(segments, 1):
-        first = slice_indices.index(segment.box[0].start)
-        labels[first : first + len(segment.mask), segment.box[1], segment.box[2]][segment.mask] = number
+    for number, (segment, planes) in enumerate(zip(segments, outlines, strict=True), 1):
+        for index, plane in planes.items():
+            labels[slice_indices.index(index), segment.box[1], segment.box[2]][plane] = number
 
     # Each frame goes in as a single-frame image of its own, so enhanced and classic CT take one path.
     sources = [report.source_slice(frame) for frame in frames]

@@ -3,17 +3,22 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from pydicom import Dataset, FileMetaDataset, dcmread, uid
-from pydicom.filereader import read_dataset
+from pydicom import Dataset, dcmread, uid
 from pydicom.multival import MultiValue
 
+from pulmonode.schema.reasons import NotAnalyzed, Reason
+from pulmonode.schema.trouble import trouble_of
+
 CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
-_PIXEL_GROUP, _PIXEL_DATA = 0x0028, 0x7FE00010
-_BARE_STARTS = (b"\x02\x00", b"\x08\x00")  # Old archives leave out the preamble and begin with a tag.
+# Old archives leave out the preamble, and begin with a tag or with the network command that brought the image.
+_BARE_STARTS = (b"\x02\x00", b"\x08\x00", b"\0\0\0\0\x04\0\0\0", b"\0\0\x02\0\x1a\0\0\0")
+_UID_KEYWORDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,21 +29,17 @@ class Image:
     header: Dataset
     header_bytes: int
     stamp: tuple[int, int]
+    inflated: bytes | None = None
+    """The data set of a deflated file, which cannot be read from the middle."""
 
-    def with_pixels(self) -> Dataset:
-        """Read on from where the header ends, unless the file is deflated or has been replaced."""
+    @contextmanager
+    def at_pixels(self) -> Iterator[tuple[BinaryIO, Dataset]]:
+        """The file from where its header ends, and that header. It is read again if the file has been replaced."""
         with self.path.open("rb") as file:
-            if (
-                _stamp(file) != self.stamp
-                or text(self.header.file_meta, "TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian
-            ):
-                return dcmread(file, force=True)
-            file.seek(self.header_bytes)
-            implicit, little = self.header.original_encoding
-            whole = read_dataset(file, bool(implicit), bool(little), stop_when=lambda tag, *_: tag > _PIXEL_DATA)
-        whole.update({tag: element for tag, element in self.header.items() if tag >> 16 == _PIXEL_GROUP})
-        whole.file_meta = FileMetaDataset(dict(self.header.file_meta.items()))
-        return whole
+            image = self if _stamp(file) == self.stamp else _parse(self.path, file)
+            source = file if image.inflated is None else BytesIO(image.inflated)
+            source.seek(image.header_bytes)
+            yield source, image.header
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Series:
     study_uid: str
     uid: str
     images: list[Image]
+    damaged: int = 0
+    """How many more of its files could not be parsed."""
 
     @property
     def header(self) -> Dataset:
@@ -70,7 +73,7 @@ def value(header: Dataset, keyword: str) -> Any:
 
 def text(header: Dataset, keyword: str) -> str:
     found = value(header, keyword)
-    parts = found if isinstance(found, MultiValue) else [found]
+    parts = found if isinstance(found, MultiValue | list) else [found]
     return "\\".join(str(part).replace("\0", "").strip() for part in parts if part is not None)
 
 
@@ -93,20 +96,10 @@ def find_series(files: Iterable[Path]) -> Found:
     grouped: dict[tuple[str, str], list[Image]] = defaultdict(list)
     unreadable = []
     for path in files:
-        try:
-            image = _read_header(path)
-        except Exception:  # A damaged file can fail anywhere in the parser.
-            unreadable.append(path)
-            continue
-        if image is None:
-            continue
-        header = image.header
-        if (text(header, "SOPClassUID") or text(header.file_meta, "MediaStorageSOPClassUID")) not in CT_CLASSES:
-            continue
-        key = text(header, "StudyInstanceUID"), text(header, "SeriesInstanceUID")
-        if all(key) and text(header, "SOPInstanceUID"):
-            grouped[key].append(image)
-        else:
+        image = read_image(path)
+        if isinstance(image, Image):
+            grouped[text(image.header, "StudyInstanceUID"), text(image.header, "SeriesInstanceUID")].append(image)
+        elif image.reason is not Reason.NOT_CT:
             unreadable.append(path)
     studies = defaultdict(list)
     for (study_uid, series_uid), images in grouped.items():
@@ -114,13 +107,48 @@ def find_series(files: Iterable[Path]) -> Found:
     return Found(dict(studies), unreadable)
 
 
-def _read_header(path: Path) -> Image | None:
-    with path.open("rb") as file:
-        start = file.read(132)
-        if start[128:] != b"DICM" and start[:2] not in _BARE_STARTS:
-            return None
-        file.seek(0)
-        return Image(path, dcmread(file, stop_before_pixels=True, force=True), file.tell(), _stamp(file))
+def read_image(path: Path) -> Image | NotAnalyzed:
+    """A CT image's header, or what the file is instead."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(132)
+            if start[128:] != b"DICM" and not start.startswith(_BARE_STARTS):
+                return NotAnalyzed(Reason.NOT_CT, "not DICOM")
+            image = _parse(path, file)
+    except Exception as error:  # A damaged file can fail anywhere in the parser.
+        if trouble_of(error):
+            raise
+        cause = error.strerror if isinstance(error, OSError) else None
+        return NotAnalyzed(Reason.CORRUPT_HEADERS, f"cannot be read: {cause or 'the header is damaged'}")
+    sop_class = _sop_class(image.header)
+    if sop_class not in CT_CLASSES:
+        return NotAnalyzed(Reason.NOT_CT, f"of the class {sop_class.name[:80]}" if sop_class else "of no SOP class")
+    for keyword in _UID_KEYWORDS:
+        if not text(image.header, keyword):
+            return NotAnalyzed(Reason.CORRUPT_HEADERS, f"CT without a {keyword}")
+    if text(image.header, "SOPClassUID") != sop_class:
+        image.header.add_new("SOPClassUID", "UI", sop_class)  # Results refer to the image by it.
+    return image
+
+
+def _sop_class(header: Dataset) -> uid.UID:
+    """Where an anonymiser has scrambled the class, the file's meta header or else its modality still tells."""
+    written = [uid.UID(text(header, "SOPClassUID")), uid.UID(text(header.file_meta, "MediaStorageSOPClassUID"))]
+    for sop_class in written:
+        if sop_class.keyword:
+            return sop_class
+    if text(header, "Modality") == "CT" and "Rows" in header:
+        return uid.EnhancedCTImageStorage if "PerFrameFunctionalGroupsSequence" in header else uid.CTImageStorage
+    return written[0] or written[1]
+
+
+def _parse(path: Path, file: BinaryIO) -> Image:
+    file.seek(0)
+    header = dcmread(file, stop_before_pixels=True, force=True)
+    if text(header.file_meta, "TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
+        return Image(path, header, file.tell(), _stamp(file))
+    inflated: Any = header.buffer
+    return Image(path, header, inflated.tell(), _stamp(file), inflated.getvalue())
 
 
 def _stamp(file: BinaryIO) -> tuple[int, int]:

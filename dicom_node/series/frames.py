@@ -1,20 +1,69 @@
 """The slices of single-frame and enhanced CT images, each with its place in the patient."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 from pydicom import Dataset
 
-from pulmonode.dicom_node.series.files import Image, value
+from pulmonode.dicom_node.series.files import Image, text, value
+from pulmonode.dicom_node.series.numbers import Floats, UnreadableValue, number, numbers, whole_number
 
-Floats = NDArray[np.float64]
+_MACROS = {
+    "ImagePositionPatient": "PlanePositionSequence",
+    "ImageOrientationPatient": "PlaneOrientationSequence",
+    "PixelSpacing": "PixelMeasuresSequence",
+    "SliceThickness": "PixelMeasuresSequence",
+    "RescaleSlope": "PixelValueTransformationSequence",
+    "RescaleIntercept": "PixelValueTransformationSequence",
+    "RescaleType": "PixelValueTransformationSequence",
+    "FrameType": "CTImageFrameTypeSequence",
+    "ConvolutionKernel": "CTReconstructionSequence",
+    "KVP": "CTXRayDetailsSequence",
+    "MonoenergeticEnergyEquivalent": "MultienergyCTCharacteristicsSequence",
+    "NominalPercentageOfCardiacPhase": "CardiacSynchronizationSequence",
+    "NominalPercentageOfRespiratoryPhase": "RespiratorySynchronizationSequence",
+    "StackID": "FrameContentSequence",
+    "TemporalPositionIndex": "FrameContentSequence",
+    "FrameAcquisitionNumber": "FrameContentSequence",
+    "FrameAcquisitionDateTime": "FrameContentSequence",
+}
+"""The functional group in which an enhanced image keeps an attribute."""
+_CONVERTED = ("UnassignedPerFrameConvertedAttributesSequence", "UnassignedSharedConvertedAttributesSequence")
+
+
+@dataclass(frozen=True)
+class Attributes:
+    """What is said of one frame: by its own functional groups, else by the shared ones, else by the image."""
+
+    header: Dataset
+    groups: list[Dataset]
+
+    def text(self, keyword: str) -> str:
+        return next(filter(None, (text(holder, keyword) for holder in self._holders(keyword))), "")
+
+    def numbers(self, keyword: str, count: int = 1) -> Floats | None:
+        for holder in self._holders(keyword):
+            if (found := numbers(holder, keyword, count)) is not None:
+                return found
+        return None
+
+    def required(self, keyword: str, count: int) -> Floats:
+        if (found := self.numbers(keyword, count)) is None:
+            raise UnreadableValue(f"{keyword} is missing")
+        return found
+
+    def _holders(self, keyword: str) -> list[Dataset]:
+        macros = [_MACROS[keyword], *_CONVERTED] if keyword in _MACROS else _CONVERTED
+        items = [item for group in self.groups for macro in macros for item in value(group, macro) or []]
+        return [*items, self.header]
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
     image: Image
     index: int
+    attributes: Attributes
     shape: tuple[int, int]
     position_mm: Floats
     orientation: Floats
@@ -24,8 +73,9 @@ class Frame:
     thickness_mm: float | None
     slope: float
     intercept: float
+    has_rescale: bool
 
-    @property
+    @cached_property
     def normal(self) -> Floats:
         normal = np.cross(self.orientation[:3], self.orientation[3:])
         return np.asarray(normal / np.linalg.norm(normal))
@@ -39,46 +89,65 @@ class Frame:
 
 
 def frames_of(image: Image) -> list[Frame]:
-    """The image's slices. One that lacks a usable position, orientation or pixel size is left out."""
+    """The image's slices, without those that cannot be placed."""
+    return read_frames(image)[0]
+
+
+def read_frames(image: Image) -> tuple[list[Frame], list[str]]:
+    """The image's slices, and for each that cannot be placed or scaled, the reason."""
     header = image.header
     shared = list(value(header, "SharedFunctionalGroupsSequence") or [])
     per_frame = value(header, "PerFrameFunctionalGroupsSequence")
-    groups = [[own, *shared] for own in per_frame] if per_frame else [[]]
-    frames = (_frame(image, index, group) for index, group in enumerate(groups))
-    return [frame for frame in frames if frame]
+    count = whole_number(header, "NumberOfFrames", 1)
+    if not per_frame and count > 1:
+        return [], ["PerFrameFunctionalGroupsSequence is missing"] * min(count, 2**16)
+    frames = []
+    faults = []
+    for index, groups in enumerate([[group, *shared] for group in per_frame] if per_frame else [shared]):
+        try:
+            frames.append(_frame(image, index, Attributes(header, groups)))
+        except UnreadableValue as error:
+            faults.append(str(error))
+    return frames, faults
 
 
-def _frame(image: Image, index: int, groups: list[Dataset]) -> Frame | None:
-    def numbers(macro: str, keyword: str, count: int = 1) -> Floats | None:
-        for holder in [*(item for group in groups for item in value(group, macro) or []), image.header]:
-            try:
-                found = np.array(value(holder, keyword), dtype=float).reshape(count)
-            except (TypeError, ValueError):
-                continue
-            if np.isfinite(found).all():
-                return found
-        return None
-
-    position = numbers("PlanePositionSequence", "ImagePositionPatient", 3)
-    orientation = numbers("PlaneOrientationSequence", "ImageOrientationPatient", 6)
-    pixel_mm = numbers("PixelMeasuresSequence", "PixelSpacing", 2)
-    shape = value(image.header, "Rows"), value(image.header, "Columns")
-    if position is None or orientation is None or pixel_mm is None or not all(isinstance(n, int) and n for n in shape):
-        return None
+def _frame(image: Image, index: int, attributes: Attributes) -> Frame:
+    position_mm = attributes.required("ImagePositionPatient", 3)
+    orientation = attributes.required("ImageOrientationPatient", 6)
     directions = orientation.reshape(2, 3)
-    if pixel_mm.min() <= 0 or np.abs(directions @ directions.T - np.eye(2)).max() > 0.02:
-        return None
-    thickness = numbers("PixelMeasuresSequence", "SliceThickness")
-    slope = numbers("PixelValueTransformationSequence", "RescaleSlope")
-    intercept = numbers("PixelValueTransformationSequence", "RescaleIntercept")
+    if np.abs(directions @ directions.T - np.eye(2)).max() > 0.02:
+        raise UnreadableValue("ImageOrientationPatient is not two unit vectors at right angles")
+    pixel_mm = attributes.required("PixelSpacing", 2)
+    if pixel_mm.min() <= 0:
+        raise UnreadableValue("PixelSpacing is not above zero")
+    slope = attributes.numbers("RescaleSlope")
+    intercept = attributes.numbers("RescaleIntercept")
     return Frame(
         image=image,
         index=index,
-        shape=shape,
-        position_mm=position,
+        attributes=attributes,
+        shape=(_side(image.header, "Rows"), _side(image.header, "Columns")),
+        position_mm=position_mm,
         orientation=orientation,
         pixel_mm=pixel_mm,
-        thickness_mm=float(thickness[0]) if thickness is not None and thickness[0] > 0 else None,
+        thickness_mm=_thickness_mm(attributes),
         slope=1.0 if slope is None else float(slope[0]),
         intercept=0.0 if intercept is None else float(intercept[0]),
+        has_rescale=intercept is not None,
     )
+
+
+def _side(header: Dataset, keyword: str) -> int:
+    pixels = number(header, keyword)
+    if pixels is None or pixels < 1:
+        raise UnreadableValue(f"{keyword} is missing")
+    return int(pixels)
+
+
+def _thickness_mm(attributes: Attributes) -> float | None:
+    """The distance between slices stands in for a thickness that cannot be read."""
+    try:
+        found = attributes.numbers("SliceThickness")
+    except UnreadableValue:
+        return None
+    return float(found[0]) if found is not None and found[0] > 0 else None

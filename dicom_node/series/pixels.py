@@ -1,144 +1,150 @@
-"""Decode a stack to Hounsfield units."""
+"""Decode a stack to a volume in Hounsfield units, and check that its slices fit together."""
 
 import os
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
-import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import Dataset, uid
-from pydicom.encaps import get_frame
-from pydicom.pixels.utils import iter_pixels
+from pydicom import uid
+from scipy import ndimage
 
-from pulmonode.dicom_node.series import codecs
-from pulmonode.dicom_node.series.files import Image, text, value
+from pulmonode.dicom_node.series.codecs import UndecodableFrame, read_stored
+from pulmonode.dicom_node.series.files import text
 from pulmonode.dicom_node.series.frames import Frame
+from pulmonode.dicom_node.series.hounsfield import AIR_HU, describe_scaling, find_misplaced, to_hu
 from pulmonode.dicom_node.series.stack import Stack
 from pulmonode.schema.reasons import NotAnalyzed, Reason
+from pulmonode.schema.trouble import trouble_of
 
-AIR_HU = -1024
 _THREADS = min(len(os.sched_getaffinity(0)), 16)
+_THUMBNAIL_PIXELS = 128
 _BANDS = 8
 _GARBLED_HU = 100
-_LOSSY_SYNTAXES = {uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000}
+_MIN_ALTERNATING = 4
+_MAX_CONTESTED = 4
+_LOSSY_SYNTAXES = {uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K}
+
+Plane = NDArray[np.int16]
 
 
 @dataclass(frozen=True)
 class Pixels:
-    """HU by (slice, row, column). With a `fault`, they serve only to tell whether this is a chest."""
+    """HU by (level, row, column). With a `fault`, they serve only to tell whether this is a chest.
 
+    Of several images at one place, `stack` has the one that was used.
+    """
+
+    stack: Stack
     hu: NDArray[np.int16]
     undecoded: int
     fault: NotAnalyzed | None
 
 
 def decode(stack: Stack) -> Pixels:
-    hu = np.empty((len(stack.frames), *stack.frames[0].shape), np.int16)
-    filled = np.zeros(len(hu), bool)
+    rows, columns = stack.slices[0].shape
+    stride = max(min(rows, columns) // _THUMBNAIL_PIXELS, 1)
+    hu = np.empty((len(stack.levels.sources), rows, columns), np.int16)
+    thumbnails: dict[int, Plane] = {}
+    failures: dict[int, str] = {}
 
-    def take(slots: list[tuple[int, Frame]]) -> int:
-        """Fill empty slices, and count those that are already filled with another image."""
-        differing = 0
-        with suppress(Exception):  # Each codec raises errors of its own. What is left empty is refused below.
-            for (index, _), plane in zip(slots, _planes(slots), strict=True):
-                if filled[index]:
-                    differing += not np.array_equal(hu[index], plane)
-                else:
-                    hu[index], filled[index] = plane, True
-        return differing
+    def read(index: int) -> Plane:
+        plane = decode_slice(stack.slices[index])
+        if isinstance(plane, str):
+            failures[index] = plane
+            return np.full((rows, columns), AIR_HU, np.int16)
+        thumbnails[index] = plane[::stride, ::stride].copy()
+        return plane
+
+    def fill(level: int) -> None:
+        weights = stack.levels.sources[level]
+        if len(weights) == 1:
+            hu[level] = read(*weights)
+        else:
+            hu[level] = np.rint(sum(read(index) * np.float32(weight) for index, weight in weights.items()))
 
     with ThreadPoolExecutor(_THREADS) as pool:
-        list(pool.map(take, _by_image(list(enumerate(stack.frames)))))
-    conflicts = sum(map(take, _by_image(stack.repeats)))
-    hu[~filled] = AIR_HU
-    undecoded = int((~filled).sum())
-    fault = None
-    if undecoded:
-        fault = NotAnalyzed(Reason.CORRUPT_PIXELS, f"{undecoded} of {len(hu)} slices could not be decoded")
-    elif garbled := _count_garbled(hu):
-        fault = NotAnalyzed(Reason.CORRUPT_PIXELS, f"{garbled} of {len(hu)} slices do not fit between their neighbours")
-    elif conflicts:
-        fault = NotAnalyzed(Reason.IRREGULAR_GEOMETRY, f"{conflicts} slices share a position with a different image")
-    return Pixels(hu, undecoded, fault)
+        stack, contested = _settle_repeats(stack, pool)
+        list(pool.map(fill, range(len(hu))))
+    if failures:
+        ((why, _),) = Counter(failures.values()).most_common(1)
+        detail = f"{len(failures)} of {len(stack.slices)} slices could not be decoded: {why}"
+        return Pixels(stack, hu, len(failures), NotAnalyzed(Reason.CORRUPT_PIXELS, detail))
+    if contested > _MAX_CONTESTED:
+        detail = f"{contested} slices share a position with a different image, and no attribute tells them apart"
+        return Pixels(stack, hu, 0, NotAnalyzed(Reason.IRREGULAR_GEOMETRY, detail))
+    sample = np.stack([thumbnails[index] for index in sorted(thumbnails)])
+    return Pixels(stack, hu, 0, find_misplaced(sample, describe_scaling(stack.slices[0])) or _find_misfit(sample))
+
+
+def decode_slice(frame: Frame) -> Plane | str:
+    """The slice in HU, or why it cannot be decoded."""
+    try:
+        return to_hu(read_stored(frame), frame)
+    except UndecodableFrame as error:
+        return str(error)
+    except Exception as error:  # Each codec raises errors of its own.
+        if trouble_of(error):
+            raise
+        return "the data is damaged"
 
 
 def is_lossy(stack: Stack) -> bool:
     """Going by the header's flag, or where that is absent, by a transfer syntax that permits loss."""
-    headers = [frame.image.header for frame in stack.frames]
-    return any(
-        (flag := text(header, "LossyImageCompression")) == "01"
-        or (not flag and text(header.file_meta, "TransferSyntaxUID") in _LOSSY_SYNTAXES)
-        for header in headers
+    for frame in stack.slices:
+        header = frame.image.header
+        flag = text(header, "LossyImageCompression")
+        if flag == "01" or (not flag and text(header.file_meta, "TransferSyntaxUID") in _LOSSY_SYNTAXES):
+            return True
+    return False
+
+
+def _settle_repeats(stack: Stack, pool: ThreadPoolExecutor) -> tuple[Stack, int]:
+    """Keep at each place the image that is most like its neighbours, and count the places where they differ."""
+    if not stack.repeats:
+        return stack, 0
+    rivals: dict[int, list[Frame]] = defaultdict(list)
+    for index, frame in stack.repeats:
+        rivals[index].append(frame)
+
+    def settle(index: int) -> tuple[Frame, bool]:
+        planes = _decodable([stack.slices[index], *rivals[index]])
+        first = next(iter(planes), stack.slices[index])
+        if all(np.array_equal(plane, planes[first]) for plane in planes.values()):
+            return first, False
+        around = _decodable([*stack.slices[max(index - 1, 0) : index], *stack.slices[index + 1 : index + 2]]).values()
+        misfit = {frame: sum(np.abs(planes[frame].astype(int) - other).sum() for other in around) for frame in planes}
+        return min(misfit, key=misfit.__getitem__), True
+
+    slices = list(stack.slices)
+    contested = 0
+    for index, (frame, differ) in zip(rivals, pool.map(settle, rivals), strict=True):
+        slices[index] = frame
+        contested += differ
+    left_out = [f"other images at {contested} of its positions"] if contested else []
+    return replace(stack, slices=slices, repeats=[], left_out=stack.left_out + left_out), contested
+
+
+def _decodable(frames: list[Frame]) -> dict[Frame, Plane]:
+    planes = {frame: decode_slice(frame) for frame in frames}
+    return {frame: plane for frame, plane in planes.items() if not isinstance(plane, str)}
+
+
+def _find_misfit(sample: NDArray[np.int16]) -> NotAnalyzed | None:
+    """A slice of a true volume is more like each of its neighbours than they are like each other."""
+    clipped = sample.clip(-1000, 500)
+    bands = np.array_split(clipped, min(_BANDS, clipped.shape[1]), axis=1)
+    steps_hu, across_hu = (
+        np.array([np.abs(band[apart:] - band[:-apart]).mean(axis=(1, 2)) for band in bands]) for apart in (1, 2)
     )
-
-
-def _count_garbled(hu: NDArray[np.int16]) -> int:
-    """JPEG has no checksum. A damaged stream decodes to a band of nonsense, unlike the slices on both sides."""
-    sample = hu[:, ::4, ::4].clip(-1000, 500)
-    garbled = np.zeros(max(len(hu) - 2, 0), bool)
-    for band in np.array_split(sample, min(_BANDS, sample.shape[1]), axis=1):
-        steps_hu, across_hu = (abs(band[apart:] - band[:-apart]).mean(axis=(1, 2)) for apart in (1, 2))
-        garbled |= np.minimum(steps_hu[:-1], steps_hu[1:]) > 2 * across_hu + _GARBLED_HU
-    return int(garbled.sum())
-
-
-def _by_image(slots: list[tuple[int, Frame]]) -> list[list[tuple[int, Frame]]]:
-    groups: dict[Image, list[tuple[int, Frame]]] = defaultdict(list)
-    for slot in slots:
-        groups[slot[1].image].append(slot)
-    return [sorted(group, key=lambda slot: slot[1].index) for group in groups.values()]
-
-
-def _planes(slots: list[tuple[int, Frame]]) -> Iterator[NDArray[np.int16]]:
-    frames = [frame for _, frame in slots]
-    dataset = frames[0].image.with_pixels()
-    if "TransferSyntaxUID" not in dataset.file_meta:
-        implicit = dataset.original_encoding[0]
-        dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
-    syntax, indices = dataset.file_meta.TransferSyntaxUID, [frame.index for frame in frames]
-    if syntax in uid.JPEGTransferSyntaxes:
-        planes: Iterator[NDArray[Any]] = (_decode_jpeg(dataset, index) for index in indices)
-    else:
-        planes = iter_pixels(
-            dataset, indices=indices, decoding_plugin=codecs.PLUGIN * (syntax in codecs.DECODER_DEPENDENCIES)
-        )
-    for frame, stored in zip(frames, planes, strict=True):
-        yield _to_hu(stored.reshape(frame.shape), frame)
-
-
-def _decode_jpeg(dataset: Dataset, index: int) -> NDArray[Any]:
-    """Of pydicom's own JPEG codecs, one is under the GPL and the other ends the process on a damaged header."""
-    stream = get_frame(dataset.PixelData, index, number_of_frames=int(value(dataset, "NumberOfFrames") or 1))
-    unused = 16 - dataset.BitsStored
-    bits = imagecodecs.jpeg8_decode(
-        stream, out=np.empty((dataset.Rows, dataset.Columns), np.uint16 if dataset.BitsStored > 8 else np.uint8)
-    )
-    return np.asarray(
-        (bits.astype(np.uint16) << unused).view(np.int16 if dataset.PixelRepresentation else np.uint16) >> unused
-    )
-
-
-def _to_hu(stored: NDArray[Any], frame: Frame) -> NDArray[np.int16]:
-    if (
-        frame.slope == 1
-        and frame.intercept.is_integer()
-        and abs(frame.intercept) < 30000
-        and stored.dtype.itemsize == 2
-    ):
-        shift, limits = int(frame.intercept), np.iinfo(stored.dtype)
-        hu = stored.clip(max(AIR_HU - shift, limits.min), min(32767 - shift, limits.max)).astype(np.int16, copy=False)
-        hu += np.int16(shift)  # What wrapped round in the cast wraps back.
-    else:
-        hu = (
-            np.rint(stored * np.float32(frame.slope) + np.float32(frame.intercept)).clip(AIR_HU, 32767).astype(np.int16)
-        )
-    padding = value(frame.image.header, "PixelPaddingValue")
-    # Some files declare a padding value that they never pad with, and that tissue has too.
-    if isinstance(padding, int) and stored[0, 0] == padding:
-        hu[stored == padding] = AIR_HU
-    return np.asarray(hu)
+    nearer_hu = np.minimum(steps_hu[:, :-1], steps_hu[:, 1:])
+    alternating = nearer_hu.mean(axis=0) > 1.1 * across_hu.mean(axis=0) + 1
+    if ndimage.binary_erosion(alternating, np.ones(_MIN_ALTERNATING)).any():
+        detail = "the slices alternate between two acquisitions, and no attribute tells them apart"
+        return NotAnalyzed(Reason.IRREGULAR_GEOMETRY, detail)
+    # JPEG has no checksum. A damaged stream decodes to a band of nonsense.
+    if garbled := int((nearer_hu > 2 * across_hu + _GARBLED_HU).any(axis=0).sum()):
+        detail = f"{garbled} of {len(sample)} slices do not fit between their neighbours"
+        return NotAnalyzed(Reason.CORRUPT_PIXELS, detail)
+    return None

@@ -73,8 +73,9 @@ class Analyzer:
             self._blank(scan.provenance),
             warnings=warnings,
             slice_thickness_mm=scan.thickness_mm,
-            slices=len(scan.source.hu),
-            lungs_whole=scan.chest.lungs_whole,
+            slices=scan.slices or len(scan.source.hu),
+            part=scan.part,
+            lungs_whole=scan.lungs_whole,
             nodules=nodules,
             comparison=comparison,
         )

@@ -1,78 +1,32 @@
 """Choose the one series of a study to analyse, and say why each other was passed over."""
 
 import hashlib
-import logging
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
 from pydicom import Dataset
 
-from pulmonode.dicom_node.identity import (
-    OrderIdentity,
-    age_years,
-    identity,
-    is_child,
-    patient_of,
-    person_of,
-    scanned_at,
-    without_superseded,
-)
-from pulmonode.dicom_node.provenance import descriptions_of, image_number_of, provenance_of
-from pulmonode.dicom_node.series.files import Series, text
-from pulmonode.dicom_node.series.pixels import Pixels, decode, is_lossy
-from pulmonode.dicom_node.series.stack import Stack, build_stack, find_fault, find_gap
-from pulmonode.models.imaging.lungs import Chest, prepare
+from pulmonode.dicom_node.identity import OrderIdentity, identity, is_child, patient_of, without_superseded
+from pulmonode.dicom_node.series.files import Series
+from pulmonode.dicom_node.series.hounsfield import find_other_unit
+from pulmonode.dicom_node.series.stack import Stack
+from pulmonode.dicom_node.series.stacks import find_excess, find_scattered, find_stacks, find_thick
 from pulmonode.models.imaging.sampling import CPU
-from pulmonode.models.imaging.volume import Volume
 from pulmonode.models.timing import Timer
-from pulmonode.plugin.analysis.scan import Scan
-from pulmonode.plugin.config.logs import describe
+from pulmonode.plugin.analysis.aeration import estimate_air_ml, lung_air_ml
+from pulmonode.plugin.analysis.dicom_scan import DicomScan, open_stack
 from pulmonode.plugin.config.settings import SelectionRules
 from pulmonode.schema.reasons import NotAnalyzed, Reason, Status
 
-_BLIND_MM = 60  # With more than this unseen, the pixels cannot show that a series has no lungs.
 _MORE_LUNG = 1.1
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, kw_only=True)
-class DicomScan(Scan):
-    """A series that is fit to analyse, decoded and prepared."""
-
-    series: Series
-    stack: Stack
-
-    @classmethod
-    def of(cls, series: Series, stack: Stack, source: Volume, chest: Chest) -> "DicomScan":
-        header = stack.frames[0].image.header
-        warnings = []
-        if is_lossy(stack):
-            warnings.append("the images were compressed with loss")
-        if stack.left_out:
-            warnings.append(
-                f"{stack.left_out} of the series' axial images have another matrix or angle, and were left out"
-            )
-        return cls(
-            series=series,
-            stack=stack,
-            source=source,
-            chest=chest,
-            thickness_mm=stack.thickness_mm,
-            provenance=provenance_of(header),
-            image_numbers=[image_number_of(frame.image.header) for frame in stack.frames],
-            source_warnings=warnings,
-            patient=person_of(header),
-            scanned_at=scanned_at(header),
-            age_years=age_years(header),
-            descriptions=descriptions_of(header),
-        )
-
-    @property
-    def header(self) -> Dataset:
-        return self.stack.frames[0].image.header
+_THICK_MM = 3
+_MORE_AIR = 1.1
+_MORE_AIR_IF_THICK = 1.2  # Thin slices are given up only for what is plainly the inspiration.
+_ESTIMATE_ERROR = 1.04
+_MATERIAL_IMAGE = re.compile(r"\bMAT_|EFF_ATOMIC_NUM|ELECTRON_DENSITY|\bVNC\b|\bVUE\b")
 
 
 @dataclass
@@ -86,7 +40,8 @@ class Selection:
     @property
     def whole(self) -> bool:
         """Whether there is nothing to gain from waiting for more slices."""
-        return self.scan is not None and self.scan.chest.lungs_whole
+        # An uneven stack, or a part of a series, may be what has arrived so far.
+        return self.scan is not None and self.scan.lungs_whole and self.scan.stack.is_even and not self.scan.part
 
     @property
     def subject(self) -> Series | None:
@@ -109,9 +64,24 @@ class Selection:
             digest.update(self.scan.source.hu.data)
             digest.update(f"{self.scan.stack.thickness_mm:.1f}".encode())
             digest.update((np.round(self.scan.source.affine, 2) + 0.0).tobytes())
+            if self.scan.part:
+                digest.update(repr(self.scan.part).encode())
         else:
             digest.update(self.excluded_series[self.subject.uid].reason.encode())
         return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    series: Series
+    stack: Stack
+    preference: tuple[int, ...]
+    """Lower is better. No amount of air makes up for a worse one."""
+    detail: tuple[float, ...]
+
+    @cached_property
+    def estimated_air_ml(self) -> float:
+        return estimate_air_ml(self.stack)
 
 
 def select(
@@ -121,81 +91,114 @@ def select(
     current: OrderIdentity | None = None,
     device: torch.device = CPU,
 ) -> Selection:
-    """Take the best-ranked series that shows the lungs whole, or else the one that shows most of them.
+    """Take the best-ranked stack that shows the lungs whole and breathed in, or else the one that shows most of them.
 
     After a correction, images that name the `current` patient go before those that do not.
     """
     study = [without_superseded(series, current) for series in study] if current else study
     selection = Selection(study)
-    stacks = []
     with timer("read"):
-        for series in study:
-            stack = (
-                NotAnalyzed(Reason.CHILD, "the patient is under 18") if is_child(series.header) else build_stack(series)
-            )
-            if isinstance(stack, NotAnalyzed):
-                selection.excluded_series[series.uid] = stack
-            else:
-                stacks.append((series, stack))
-    for series, stack in sorted(
-        stacks, key=lambda pair: (patient_of(pair[0].header) != current, _rank(pair[1], rules))
-    ):
-        if selection.whole:
-            break
-        scan = _open(series, stack, timer, device)
+        candidates = _find_candidates(selection, rules, current)
+    best = None
+    for candidate in sorted(candidates, key=lambda candidate: (candidate.preference, candidate.detail)):
+        if best and selection.scan and selection.scan.lungs_whole:
+            with timer("read"):
+                if not _may_hold_more_air(candidate, best):
+                    continue
+        scan = open_stack(candidate.series, candidate.stack, timer, device)
         if isinstance(scan, NotAnalyzed):
-            selection.excluded_series[series.uid] = scan
-        elif not selection.scan or _shows_more(scan.chest, selection.scan.chest):
+            _exclude(selection, candidate.series, scan)
+        elif not selection.scan or _shows_more(scan, selection.scan):
             selection.scan = scan
+            best = candidate
     if chosen := selection.scan:
-        better = NotAnalyzed(
-            Reason.BETTER_SERIES, f"a series of {chosen.stack.thickness_mm:g} mm slices is better suited"
-        )
+        better = NotAnalyzed(Reason.BETTER_SERIES, f"a series of {chosen.thickness_mm:g} mm slices is better suited")
         for series in study:
-            if series is not chosen.series:
-                selection.excluded_series.setdefault(series.uid, better)
+            selection.excluded_series.setdefault(series.uid, better)
+        del selection.excluded_series[chosen.series.uid]
     return selection
 
 
-def _rank(stack: Stack, rules: SelectionRules) -> tuple[float, ...]:
-    """Lower is better: not avoided, preferred, nearest to the ideal thickness, original, then the finer pixels."""
-    first = stack.frames[0]
-    labels = [text(first.image.header, keyword) for keyword in ("ImageType", "SeriesDescription", "ConvolutionKernel")]
+def _find_candidates(selection: Selection, rules: SelectionRules, current: OrderIdentity | None) -> list[_Candidate]:
+    """The study's stacks in Hounsfield units. Each series that has none gets its verdict."""
+    candidates = []
+    maps = []
+    for series in selection.series:
+        stacks = (
+            NotAnalyzed(Reason.CHILD, "the patient is under 18") if is_child(series.header) else find_stacks(series)
+        )
+        if isinstance(stacks, NotAnalyzed):
+            _exclude(selection, series, stacks)
+            continue
+        for stack in stacks:
+            if refusal := find_other_unit(stack.slices[0]):
+                maps.append((series, refusal))
+            else:
+                candidates.append(_rank(series, stack, rules, patient_of(series.header) != current))
+    for series, refusal in maps:
+        if not candidates:
+            _exclude(selection, series, refusal)
+        elif all(candidate.series is not series for candidate in candidates):
+            _exclude(selection, series, NotAnalyzed(Reason.BETTER_SERIES, refusal.detail))
+    verdicts = selection.excluded_series
+    short = [
+        series
+        for series in selection.series
+        if series.uid in verdicts and verdicts[series.uid].reason is Reason.NOT_A_VOLUME
+    ]
+    if len(short) > 1 and (scattered := find_scattered(short)):
+        verdicts.update({series.uid: scattered for series in short})
+    return candidates
+
+
+def _exclude(selection: Selection, series: Series, verdict: NotAnalyzed) -> None:
+    """Of the verdicts on a series' stacks, the first refusal counts, as it must not pass in silence."""
+    earlier = selection.excluded_series.get(series.uid)
+    if earlier is None or (earlier.status is Status.SKIPPED and verdict.status is not Status.SKIPPED):
+        selection.excluded_series[series.uid] = verdict
+
+
+def _rank(series: Series, stack: Stack, rules: SelectionRules, is_superseded: bool) -> _Candidate:
+    """Not avoided, preferred, no material removed; then nearest to the ideal thickness, original, finer pixels."""
+    first = stack.slices[0]
+    image_type = first.attributes.text("FrameType") or first.attributes.text("ImageType")
+    labels = [image_type, *map(first.attributes.text, ("SeriesDescription", "ConvolutionKernel"))]
 
     def matches(pattern: str) -> bool:
         return any(re.search(pattern, label, re.IGNORECASE) for label in labels)
 
-    return (
+    preference = (
+        is_superseded,
         any(map(matches, rules.avoid)),
         [*map(matches, rules.prefer), True].index(True),
-        round(abs(float(np.log(stack.thickness_mm / rules.thickness_mm))), 1),
-        labels[0].startswith("DERIVED"),
+        bool(_MATERIAL_IMAGE.search(image_type)),
+    )
+    detail = (
+        round(abs(float(np.log(max(stack.finest_thickness_mm, 0.01) / rules.thickness_mm))), 1),
+        image_type.startswith("DERIVED"),
         round(float(first.pixel_mm.max()), 2),
     )
+    return _Candidate(series, stack, preference, detail)
 
 
-def _shows_more(chest: Chest, than: Chest) -> bool:
-    more = chest.lungs.sum() / than.lungs.sum()
-    return bool(more > (1 / _MORE_LUNG if chest.lungs_whole else _MORE_LUNG))
+def _may_hold_more_air(candidate: _Candidate, best: _Candidate) -> bool:
+    if (
+        candidate.preference != best.preference
+        or find_excess(candidate.stack)
+        or find_thick(candidate.stack.finest_thickness_mm)
+    ):
+        return False
+    needed = _air_needed(candidate.stack.finest_thickness_mm, best.stack.finest_thickness_mm)
+    return candidate.estimated_air_ml * _ESTIMATE_ERROR > needed * best.estimated_air_ml
 
 
-def _open(series: Series, stack: Stack, timer: Timer, device: torch.device) -> DicomScan | NotAnalyzed:
-    try:
-        with timer("read"):
-            pixels = decode(stack)
-        with timer("prepare"):
-            source = Volume(pixels.hu, stack.affine)
-            chest = prepare(source, device)
-    except Exception as error:
-        log.error("preparing a series failed: %s", describe(error))
-        return NotAnalyzed(Reason.INTERNAL_ERROR, f"{type(error).__name__} while preparing the images")
-    if not chest.has_lungs and _unseen_mm(stack, pixels) <= _BLIND_MM:
-        return NotAnalyzed(Reason.NO_LUNGS, "the images show no lungs")
-    return find_fault(stack) or pixels.fault or DicomScan.of(series, stack, source, chest)
+def _air_needed(thickness_mm: float, than_mm: float) -> float:
+    return _MORE_AIR_IF_THICK if thickness_mm > max(than_mm, _THICK_MM) else _MORE_AIR
 
 
-def _unseen_mm(stack: Stack, pixels: Pixels) -> float:
-    if 2 * pixels.undecoded > len(stack.frames):
-        return np.inf
-    missing_mm = stack.length_mm - (len(stack.frames) - 1) * stack.step_mm
-    return (missing_mm if find_gap(stack.depths_mm) else 0) + pixels.undecoded * stack.step_mm
+def _shows_more(scan: DicomScan, than: DicomScan) -> bool:
+    if than.lungs_whole:
+        needed = _air_needed(scan.thickness_mm, than.thickness_mm)
+        return scan.lungs_whole and lung_air_ml(scan.chest) > needed * lung_air_ml(than.chest)
+    more = scan.chest.lungs.sum() / than.chest.lungs.sum()
+    return bool(more > (1 / _MORE_LUNG if scan.lungs_whole else _MORE_LUNG))

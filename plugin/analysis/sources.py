@@ -10,7 +10,7 @@ import numpy as np
 
 from pulmonode.dicom_node.series.files import Series, find_series, text, walk
 from pulmonode.dicom_node.series.pixels import decode
-from pulmonode.dicom_node.series.stack import build_stack, find_fault
+from pulmonode.dicom_node.series.stacks import build_stack, find_fault
 from pulmonode.models.data import prepare
 from pulmonode.models.data.dataset import Case, fold_of
 from pulmonode.models.data.luna_csv import Reference, Row

@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 from pydicom import dcmread
 
 from pulmonode.dicom_node.series.files import Series
-from pulmonode.dicom_node.series.pixels import decode
-from pulmonode.dicom_node.series.stack import Stack, build_stack
+from pulmonode.dicom_node.series.pixels import decode_slice
+from pulmonode.dicom_node.series.stack import Stack
+from pulmonode.dicom_node.series.stacks import build_stack
 from pulmonode.schema import DISCLAIMER
 from pulmonode.schema.findings import Finding
 
@@ -29,7 +30,7 @@ def draw(series: Series, seg_path: Path, nodules: list[Finding], path: Path) -> 
         position_mm = np.array(groups[widest].PlanePositionSequence[0].ImagePositionPatient, float)
         frame = min(stack.frames, key=lambda frame: float(np.linalg.norm(frame.position_mm - position_mm)))
         axes = figure.add_subplot(1, len(shown), number)
-        axes.imshow(decode(Stack([frame], [], 0)).hu[0], cmap="gray", vmin=-1050, vmax=350, interpolation="bilinear")
+        axes.imshow(decode_slice(frame), cmap="gray", vmin=-1050, vmax=350, interpolation="bilinear")
         axes.contour(masks[widest], [0.5], colors=["#ffc400"], linewidths=1.2)
         axes.set_ylim(0.88 * seg.Rows, 0.12 * seg.Rows)
         size = f"{nodule.long_axis_mm} x {nodule.short_axis_mm} mm, {nodule.volume_mm3:.0f} mm³"

@@ -16,6 +16,7 @@ from pydantic import ConfigDict, TypeAdapter, with_config
 from pulmonode.schema import DISCLAIMER
 from pulmonode.schema.change import Change, Comparison
 from pulmonode.schema.reasons import NotAnalyzed, Reason, Status
+from pulmonode.schema.series_part import SeriesPart
 
 _DOCUMENTED = ConfigDict(use_attribute_docstrings=True, json_schema_serialization_defaults_required=True)
 
@@ -134,6 +135,8 @@ class Findings(Provenance):
     warnings: list[str] = field(default_factory=list)
     slice_thickness_mm: float | None = None
     slices: int | None = None
+    part: SeriesPart | None = None
+    """Which of the series' images were analysed, if it holds several stacks or was cut at a gap."""
     model_version: str
     """A digest of the model's files."""
     min_score: float

@@ -14,7 +14,9 @@ class Reason(StrEnum):
 
     MISSING_SLICES = "missing_slices"
     IRREGULAR_GEOMETRY = "irregular_geometry"
+    CORRUPT_HEADERS = "corrupt_headers"
     CORRUPT_PIXELS = "corrupt_pixels"
+    NOT_HOUNSFIELD = "not_hounsfield"
     THICK_SLICES = "thick_slices"
     MIXED_PATIENTS = "mixed_patients"
     TOO_LARGE = "too_large"

@@ -9,7 +9,7 @@ from pydicom import dcmread, uid
 from pydicom.encaps import encapsulate, get_frame
 
 from pulmonode.dicom_node.series.pixels import decode, is_lossy
-from pulmonode.dicom_node.series.stack import build_stack, find_fault
+from pulmonode.dicom_node.series.stacks import build_stack, find_fault
 from pulmonode.models.imaging.volume import Volume, upright
 from pulmonode.plugin.analysis.batch import analyze_study
 from tests.dicom_node import forms

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pulmonode.dicom_node.series.pixels import decode
-from pulmonode.dicom_node.series.stack import build_stack
+from pulmonode.dicom_node.series.stacks import build_stack
 from pulmonode.models.data.prepare import read_image
 from pulmonode.models.imaging.lungs import prepare
 from pulmonode.models.imaging.volume import Volume

@@ -41,13 +41,15 @@ UNFIT = {
     "corrupt_pixels, in every slice": lambda images: changed(images[:8], ALL, PixelData=b"\0" * 100),
     "thick_slices": lambda images: changed(images[::3], ALL, SliceThickness=7.5),
     "mixed_patients": lambda images: changed(images, slice(70), PatientID="OTHER"),
-    "irregular_geometry, two phases": another_phase,
+    "irregular_geometry, two phases that nothing tells apart": another_phase,
     "irregular_geometry, a slice aside": lambda images: changed(
         images, slice(70, 71), ImagePositionPatient=[0, 0, -204]
     ),
     "irregular_geometry, no positions": lambda images: changed(images, ALL, ImagePositionPatient=None),
     "too_large": lambda images: changed(images, ALL, Rows=8192, Columns=8192, PixelSpacing=[0.05, 0.05]),
     "too_large, in millimetres": lambda images: changed(images, ALL, PixelSpacing=[90, 90]),
+    "not_hounsfield, an offset": lambda images: changed(images[60:70], ALL, RescaleIntercept=None),
+    "not_hounsfield, a map": lambda images: changed(images[60:70], ALL, RescaleType="MGML"),
     "child": lambda images: changed(images, ALL, PatientAge="012Y"),
     "no_lungs": lambda images: images[:10],
     "not_a_volume": lambda images: images[70:72],
