@@ -17,7 +17,7 @@ from pulmonode.models.timing import Timer
 from pulmonode.plugin.analysis.analyzer import Analyzer
 from pulmonode.plugin.analysis.comparison import Prior
 from pulmonode.plugin.analysis.series_selection import select
-from pulmonode.plugin.export.outputs import History
+from pulmonode.plugin.export.outputs import Encoded, History
 from pulmonode.schema.findings import Findings
 from pulmonode.schema.outputs import is_output_file
 from pulmonode.schema.tracking import NO_PRIOR, SWITCHED_OFF, tracked_nodules
@@ -31,7 +31,7 @@ def oldest_first(studies: Iterable[list[Series]]) -> list[list[Series]]:
 
 
 def analyze_study(
-    analyzer: Analyzer, study: list[Series], out: Path, headers_s: float, done: Sequence[Done] | None = ()
+    analyzer: Analyzer, study: list[Series], out: Path | None, headers_s: float, done: Sequence[Done] | None = ()
 ) -> dict[str, Findings]:
     """Each series' result, by its UID. `headers_s` is the time that finding the study's files took.
 
@@ -45,21 +45,28 @@ def analyze_study(
         result = analyzer.result(selection, timer, History(), open_prior, source_of(selection.subject))
     by_series = {}
     for series in sorted(study, key=lambda series: series is not selection.subject):
-        folder = out / name_for(series.uid)
-        folder.mkdir(parents=True, exist_ok=True)
-        for stale in folder.iterdir():
-            if is_output_file(stale.name):
-                stale.unlink()
+        objects = []
         if result and series is selection.subject:
             findings = result.report.findings
-            for encoded in result.objects:
-                (folder / f"{encoded.name}.dcm").write_bytes(encoded.data)
+            objects = result.objects
         else:
             provenance = provenance_of(series.header, source_of(series))
             findings = analyzer.not_analyzed(provenance, selection.excluded_series[series.uid])
+        if out:
+            _write_objects(objects, out / name_for(series.uid))
         by_series[series.uid] = findings.with_timings(timer.seconds | {"total": time.perf_counter() - start})
-        (folder / "findings.json").write_text(by_series[series.uid].to_json())
+        if out:
+            (out / name_for(series.uid) / "findings.json").write_text(by_series[series.uid].to_json())
     return by_series
+
+
+def _write_objects(objects: list[Encoded], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for stale in folder.iterdir():
+        if is_output_file(stale.name):
+            stale.unlink()
+    for encoded in objects:
+        (folder / f"{encoded.name}.dcm").write_bytes(encoded.data)
 
 
 def source_of(series: Series) -> str:

@@ -8,6 +8,7 @@ import typer
 from pulmonode import __version__
 from pulmonode.plugin.cli import analyze, audit, demo, doctor, evaluate, jobs, pacs, prepare, serve, train, users
 from pulmonode.plugin.cli.errors import explain
+from pulmonode.plugin.service import malloc_tuning
 
 app = typer.Typer(
     help="Finds lung nodules in chest CT and returns DICOM SR and SEG. Research software, not a certified device.",
@@ -45,6 +46,7 @@ def _options(
 
 
 def main() -> None:
+    malloc_tuning.limit_kernel_caches()
     try:
         app(prog_name="pulmonode")
     except Exception as error:

@@ -2,9 +2,18 @@
 
 import ctypes
 import gc
+import os
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
+_ARENA_MAX = -8
 _libc = ctypes.CDLL(None)
+
+
+def limit_kernel_caches() -> None:
+    """Call before torch's first convolution. It builds kernels for each new shape, and would keep a thousand."""
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "128")
 
 
 def reuse_memory(keep_bytes: int = 1 << 30) -> None:
