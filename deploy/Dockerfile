@@ -8,6 +8,7 @@ COPY constraints.txt /src/
 RUN pip install --requirement /src/constraints.txt
 
 COPY pyproject.toml README.md LICENSE /src/
+# pulmonode/ holds symbolic links to the other four folders.
 COPY dicom_node /src/dicom_node
 COPY migrations /src/migrations
 COPY models /src/models
