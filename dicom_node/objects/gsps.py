@@ -29,15 +29,11 @@ def build_gsps(report: ResultContext) -> Dataset:
     assert report.stack
     frames = report.stack.slices
     state = new_object(report, uid.GrayscaleSoftcopyPresentationStateStorage, "PR", report.new_series(4, "overlay"))
-    state.ContentLabel, state.ContentDescription, state.ContentCreatorName = (
-        "LUNG_NODULES",
-        state.SeriesDescription,
-        None,
-    )
-    state.PresentationCreationDate, state.PresentationCreationTime = (
-        state.InstanceCreationDate,
-        state.InstanceCreationTime,
-    )
+    state.ContentLabel = "LUNG_NODULES"
+    state.ContentDescription = state.SeriesDescription
+    state.ContentCreatorName = None
+    state.PresentationCreationDate = state.InstanceCreationDate
+    state.PresentationCreationTime = state.InstanceCreationTime
     series_uid = text(report.header, "SeriesInstanceUID")
     state.ReferencedSeriesSequence = [_item(SeriesInstanceUID=series_uid, ReferencedImageSequence=_references(frames))]
     state.DisplayedAreaSelectionSequence = [
@@ -63,16 +59,19 @@ def build_gsps(report: ResultContext) -> Dataset:
 
 def _set_window(state: Dataset, frames: list[Frame]) -> None:
     """A state has one rescale. Slices with another get a window that makes up for the difference."""
-    slope, intercept = frames[0].slope, frames[0].intercept
+    slope = frames[0].slope
+    intercept = frames[0].intercept
     state.RescaleSlope, state.RescaleIntercept = decimals(np.array([slope, intercept]))
-    state.RescaleType, state.PresentationLUTShape, state.SoftcopyVOILUTSequence = "HU", "IDENTITY", []
+    state.RescaleType = "HU"
+    state.PresentationLUTShape = "IDENTITY"
+    state.SoftcopyVOILUTSequence = []
     groups = defaultdict(list)
     for frame in frames:
         groups[frame.slope, frame.intercept].append(frame)
-    level, width = LUNG_WINDOW_HU
-    for (own_slope, own_intercept), group in groups.items():
-        factor = slope / own_slope if own_slope else 1
-        center, span = decimals(np.array([(level - own_intercept) * factor + intercept, width * abs(factor)]))
+    center_hu, width_hu = LUNG_WINDOW_HU
+    for (group_slope, group_intercept), group in groups.items():
+        factor = slope / group_slope if group_slope else 1
+        center, span = decimals(np.array([(center_hu - group_intercept) * factor + intercept, width_hu * abs(factor)]))
         window = _item(WindowCenter=center, WindowWidth=span)
         if len(groups) > 1:
             window.ReferencedImageSequence = _references(group)
@@ -100,10 +99,11 @@ def _references(frames: Iterable[Frame]) -> list[Dataset]:
     for frame in frames:
         numbers[frame.image] += frame_numbers(frame) or []
     references = []
-    for image, own in numbers.items():
-        references.append(reference := reference_to(*sop_uids(image.header)))
-        if own:
-            reference.ReferencedFrameNumber = sorted(own)
+    for image, image_frames in numbers.items():
+        reference = reference_to(*sop_uids(image.header))
+        if image_frames:
+            reference.ReferencedFrameNumber = sorted(image_frames)
+        references.append(reference)
     return references
 
 

@@ -21,7 +21,6 @@ from pulmonode.dicom_node.series.stack import Stack
 from pulmonode.schema.findings import Finding
 
 _REPLACED = Code("121360", "DCM", "Replaced report")
-_FRAME_MACROS = ("PlanePositionSequence", "SegmentIdentificationSequence")
 _COLORS = ((255, 196, 0), (0, 200, 255), (255, 96, 96), (96, 230, 120), (220, 130, 255))
 
 
@@ -43,17 +42,19 @@ def read_masks(path: Path, stack: Stack) -> list[tuple[tuple[slice, ...], NDArra
     voxels: list[list[NDArray[np.intp]]] = [[] for _ in seg.SegmentSequence]
     (shared,) = seg.SharedFunctionalGroupsSequence
     for group, plane in zip(seg.PerFrameFunctionalGroupsSequence, iter_pixels(seg), strict=True):
-        (place,), (segment,) = (group.get(macro) or shared.get(macro) for macro in _FRAME_MACROS)
+        (place,) = group.get("PlanePositionSequence") or shared.PlanePositionSequence
+        (segment,) = group.get("SegmentIdentificationSequence") or shared.SegmentIdentificationSequence
         off_mm = np.linalg.norm(positions_mm - np.array(place.ImagePositionPatient), axis=1)
         if off_mm.min() > 0.05:
             return None
         number = segment.ReferencedSegmentNumber
         voxels[number - 1].append(np.insert(np.argwhere(plane), 0, off_mm.argmin(), axis=1))
     masks = []
-    for own in map(np.concatenate, voxels):
-        low, high = own.min(axis=0), own.max(axis=0) + 1
+    for indices in map(np.concatenate, voxels):
+        low = indices.min(axis=0)
+        high = indices.max(axis=0) + 1
         mask = np.zeros(high - low, bool)
-        mask[tuple((own - low).T)] = True
+        mask[tuple((indices - low).T)] = True
         low[0], mask = stack.on_levels(int(low[0]), mask)
         masks.append((tuple(map(slice, low.tolist(), (low + mask.shape).tolist())), mask))
     return masks
@@ -74,7 +75,8 @@ def build_seg(report: ResultContext) -> hd.seg.Segmentation:
     # Each frame goes in as a single-frame image of its own, so enhanced and classic CT take one path.
     sources = [report.source_slice(frame) for frame in frames]
     for source in sources:
-        source.SOPClassUID, source.SOPInstanceUID = uid.CTImageStorage, uid.generate_uid(None)
+        source.SOPClassUID = uid.CTImageStorage
+        source.SOPInstanceUID = uid.generate_uid(None)
     first_source = sources[0]
     seg = hd.seg.Segmentation(
         source_images=sources,
@@ -97,11 +99,14 @@ def build_seg(report: ResultContext) -> hd.seg.Segmentation:
 def _name_predecessor(seg: Dataset, report: ResultContext) -> None:
     """A segmentation has no Predecessor Documents Sequence, so it points to the replaced series and instance."""
     if predecessor := report.predecessors.get("seg"):
-        series, instance = Dataset(), reference_to(seg.SOPClassUID, predecessor.sop_uid)
-        series.StudyInstanceUID, series.SeriesInstanceUID = seg.StudyInstanceUID, predecessor.series_uid
+        series = Dataset()
+        instance = reference_to(seg.SOPClassUID, predecessor.sop_uid)
+        series.StudyInstanceUID = seg.StudyInstanceUID
+        series.SeriesInstanceUID = predecessor.series_uid
         for item in (series, instance):
             item.PurposeOfReferenceCodeSequence = [hd.sr.CodedConcept.from_code(_REPLACED)]
-        seg.RelatedSeriesSequence, seg.ReferencedInstanceSequence = [series], [instance]
+        seg.RelatedSeriesSequence = [series]
+        seg.ReferencedInstanceSequence = [instance]
 
 
 def _describe(report: ResultContext, number: int, finding: Finding) -> hd.seg.SegmentDescription:
@@ -123,18 +128,20 @@ def _describe(report: ResultContext, number: int, finding: Finding) -> hd.seg.Se
 
 def _refer_to_real_images(seg: Dataset, frames: dict[str, Frame]) -> None:
     def to_image(stand_in: Dataset) -> Dataset:
-        header, reference = frames[stand_in.ReferencedSOPInstanceUID].image.header, deepcopy(stand_in)
+        header = frames[stand_in.ReferencedSOPInstanceUID].image.header
+        reference = deepcopy(stand_in)
         reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = sop_uids(header)
         return reference
 
     def to_images(stand_ins: list[Dataset]) -> list[Dataset]:
-        return list({one.ReferencedSOPInstanceUID: one for one in map(to_image, stand_ins)}.values())
+        return list({image.ReferencedSOPInstanceUID: image for image in map(to_image, stand_ins)}.values())
 
     # The segments of a slice share one derivation item.
     groups = seg.PerFrameFunctionalGroupsSequence
     for derivation in {id(item): item for group in groups for item in group.DerivationImageSequence}.values():
         (stand_in,) = derivation.SourceImageSequence
-        derivation.SourceImageSequence = [reference := to_image(stand_in)]
+        reference = to_image(stand_in)
+        derivation.SourceImageSequence = [reference]
         if numbers := frame_numbers(frames[stand_in.ReferencedSOPInstanceUID]):
             reference.ReferencedFrameNumber = numbers
     (series,) = seg.ReferencedSeriesSequence

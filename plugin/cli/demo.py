@@ -39,7 +39,7 @@ def demo(
                 say(f"{kind.upper() + ' at the PACS:':18}{path}")
             if "seg" in outcome.at_pacs:
                 picture = folder / f"series{number}.png"
-                draw(outcome.series, outcome.at_pacs["seg"], outcome.findings.nodules, picture)
+                draw(outcome.series, outcome.at_pacs["seg"], outcome.findings, picture)
                 say(f"{'Picture:':18}{picture}")
         say(f"{'Audit log:':18}{folder / 'service/pulmonode.db'}\n{DISCLAIMER}\n")
         stay = sys.stdout.isatty() if stay is None else stay

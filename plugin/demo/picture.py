@@ -12,21 +12,23 @@ from pulmonode.dicom_node.series.pixels import decode_slice
 from pulmonode.dicom_node.series.stack import Stack
 from pulmonode.dicom_node.series.stacks import build_stack
 from pulmonode.schema import DISCLAIMER
-from pulmonode.schema.findings import Finding
+from pulmonode.schema.findings import Findings
 
 _SHOWN = 3
 
 
-def draw(series: Series, seg_path: Path, nodules: list[Finding], path: Path) -> None:
-    stack = build_stack(series)
+def draw(series: Series, seg_path: Path, findings: Findings, path: Path) -> None:
+    stack = build_stack(series, findings.part)
     assert isinstance(stack, Stack)
-    seg, shown = hd.seg.Segmentation.from_dataset(dcmread(seg_path)), nodules[:_SHOWN]
-    groups, masks = seg.PerFrameFunctionalGroupsSequence, seg.pixel_array.reshape(-1, seg.Rows, seg.Columns)
+    seg = hd.seg.Segmentation.from_dataset(dcmread(seg_path))
+    shown = findings.nodules[:_SHOWN]
+    groups = seg.PerFrameFunctionalGroupsSequence
+    masks = seg.pixel_array.reshape(-1, seg.Rows, seg.Columns)
     segments = np.array([group.SegmentIdentificationSequence[0].ReferencedSegmentNumber for group in groups])
     figure = Figure(figsize=(4 * max(len(shown), 2), 3.9), facecolor="black")
     figure.subplots_adjust(left=0.01, right=0.99, bottom=0.08, top=0.86, wspace=0.02)
     for number, nodule in enumerate(shown, 1):
-        widest = int((masks.sum(axis=(1, 2)) * (segments == number)).argmax())
+        widest = int(np.where(segments == number, masks.sum(axis=(1, 2)), 0).argmax())
         position_mm = np.array(groups[widest].PlanePositionSequence[0].ImagePositionPatient, float)
         frame = min(stack.frames, key=lambda frame: float(np.linalg.norm(frame.position_mm - position_mm)))
         axes = figure.add_subplot(1, len(shown), number)

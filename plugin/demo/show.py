@@ -56,8 +56,9 @@ class Demo:
 @contextmanager
 def demonstrate(ct: Path, folder: Path, say: Callable[[str], None]) -> Iterator[Demo]:
     """The service and the PACS run until the block ends."""
-    series = {one.uid: one for study in find_series(walk([ct])).studies.values() for one in study}
-    images = [image for one in series.values() for image in one.images if "TransferSyntaxUID" in image.header.file_meta]
+    by_uid = {series.uid: series for study in find_series(walk([ct])).studies.values() for series in study}
+    images = [image for series in by_uid.values() for image in series.images]
+    images = [image for image in images if "TransferSyntaxUID" in image.header.file_meta]
     if not images:
         raise UserError(f"there is no CT image with a file header in {ct}")
     settings = Settings(data_dir=folder / "service", port=free_port(), http_port=free_port())
@@ -70,12 +71,13 @@ def demonstrate(ct: Path, folder: Path, say: Callable[[str], None]) -> Iterator[
         say(f"Pushing {len(images)} images to PULMONODE on port {settings.port}; results go to {pacs.destination}")
         kinds = {(image.header.SOPClassUID, image.header.file_meta.TransferSyntaxUID) for image in images}
         push((dcmread(image.path, force=True) for image in images), kinds, settings.port)
-        pushed, database = time.monotonic(), Database(settings)
+        pushed = time.monotonic()
+        database = Database(settings)
         wait_until(lambda: _idle(database))
         say(f"Done {time.monotonic() - pushed:.1f} s after the last image\n")
         with database.write() as session:
             outcomes = [
-                _outcome(series[row.uid], row, pacs.folder) for row in session.scalars(select(tables.SeriesRow))
+                _outcome(by_uid[row.uid], row, pacs.folder) for row in session.scalars(select(tables.SeriesRow))
             ]
             secret = accounts.invite(session, accounts.create(session, "demo", list(Role)))
         url = settings.console_url
