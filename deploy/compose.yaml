@@ -29,7 +29,8 @@ services:
     command: [worker, --config, /etc/pulmonode.toml]
     deploy: {replicas: 2}
     depends_on:
-      node: {condition: service_healthy}
+      # Not healthy: the node is that only with workers. One that starts before the database is migrated restarts.
+      node: {condition: service_started}
 
   postgres:
     image: postgres:15

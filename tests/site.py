@@ -17,7 +17,7 @@ from pulmonode.plugin.console.app import build_app
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import AuditEvent, Study
 from pulmonode.plugin.workflow.inbound.intake import Intake
-from pulmonode.plugin.workflow.outbound import outbox
+from pulmonode.plugin.workflow.outbound.outbox import Outbox
 from pulmonode.plugin.workflow.results import holds, jobs
 from pulmonode.plugin.workflow.results.runner import Runner
 from pulmonode.schema.outputs import object_name
@@ -42,6 +42,9 @@ class Site:
         self.database = Database(self.settings)
         self.analyzer = analyzer and replace(analyzer, outputs=self.settings.outputs, guidance=self.settings.guidance)
         self.database.migrate()
+        self.outboxes = {
+            name: Outbox(self.database, self.settings, name) for name in self.settings.destinations_by_name
+        }
         self.app = build_app(self.settings)
 
     def receive(self, images):
@@ -59,12 +62,13 @@ class Site:
 
     def work(self):
         with self.database.write() as session:
-            due = jobs.mark_queued(session, 60)
-        for job in due:
-            Runner(self.database, self.settings, self.analyzer).run(job)
+            jobs.mark_queued(session)
+        runner = Runner(self.database, self.settings, self.analyzer)
+        while runner.run_next():
+            pass
         holds.route_due(self.database, self.settings)
-        for name in self.settings.destinations_by_name:
-            outbox.deliver_due(self.database, self.settings, name)
+        for outbox in self.outboxes.values():
+            outbox.deliver_due()
 
     def user(self, name, *roles):
         """A client that is signed in, and whose `bearer` is a token with all its roles."""

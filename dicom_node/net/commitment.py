@@ -24,7 +24,7 @@ class CommitmentResult:
     """The archive's answer, by SOP instance UID."""
 
     transaction_uid: str
-    kept: set[str]
+    committed: set[str]
     failed: set[str]
 
 
@@ -33,7 +33,8 @@ def request(
 ) -> None:
     """Ask about (class, instance) pairs. An answer on this association goes to `note`; most come on a new one."""
     action = Dataset()
-    action.TransactionUID, action.ReferencedSOPSequence = transaction_uid, [reference_to(*pair) for pair in objects]
+    action.TransactionUID = transaction_uid
+    action.ReferencedSOPSequence = [reference_to(*pair) for pair in objects]
     with link.associate([COMMITMENT], handlers={evt.EVT_N_EVENT_REPORT: partial(take_answer, note)}) as association:
         check(association.send_n_action(action, _REQUEST, COMMITMENT, _WELL_KNOWN_INSTANCE)[0], "N-ACTION")
         time.sleep(_LINGER_S)
@@ -41,9 +42,9 @@ def request(
 
 def take_answer(note: Callable[[CommitmentResult], None], event: Event) -> tuple[int, None]:
     report = event.event_information
-    kept, failed = (
+    committed, failed = (
         {text(item, "ReferencedSOPInstanceUID") for item in value(report, keyword) or []}
         for keyword in ("ReferencedSOPSequence", "FailedSOPSequence")
     )
-    note(CommitmentResult(text(report, "TransactionUID"), kept, failed))
+    note(CommitmentResult(text(report, "TransactionUID"), committed, failed))
     return SUCCESS, None

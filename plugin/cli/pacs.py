@@ -33,8 +33,10 @@ ListFile = Annotated[
 @app.command()
 def echo(pacs: Address = None, config: Config = None) -> None:
     """Check that the PACS answers."""
+    from pulmonode.plugin.workflow.outbound.peers import link_to
+
     settings, remote = _settings(config, Path(), pacs)
-    settings.link(remote).echo()
+    link_to(settings, remote).echo()
     console().print(f"{remote.address} answers")
 
 
@@ -152,8 +154,8 @@ def _find(
 def _wait(database: "Database", settings: "Settings", ids: set[int]) -> bool:
     from sqlalchemy import select
 
+    from pulmonode.plugin.config.lock import is_held
     from pulmonode.plugin.db.tables import JobState, Retrieval
-    from pulmonode.plugin.service.lock import is_held
 
     told: dict[int, str] = {}
     open_ids, ok = set(ids), True

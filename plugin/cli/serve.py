@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from threading import Event
 from typing import Annotated
 
@@ -58,4 +59,4 @@ def worker(
     # Stopping at once is safe: a job counts only when it commits, and its lease passes to another worker.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: os._exit(0))
-    work(settings, open_existing(settings))
+    work(settings, open_existing(settings), restart=lambda: os.execv(sys.executable, sys.orig_argv))

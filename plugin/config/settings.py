@@ -19,10 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from pulmonode.dicom_node.net.association import RemoteAE
-from pulmonode.dicom_node.net.incoming import Staging
 from pulmonode.dicom_node.net.peers import AllowedCaller, Peer, check_ae_title, endpoint, parse_endpoint
-from pulmonode.dicom_node.net.scp import Policy
 from pulmonode.dicom_node.net.tls import tls_context
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.toml import checked, read_toml
@@ -41,7 +38,6 @@ Network = Annotated[str, AfterValidator(lambda written: str(ip_network(written, 
 Pattern = Annotated[str, AfterValidator(lambda written: _compiles(written))]
 _one_or_many = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
 Outputs = Annotated[list[Output], _one_or_many, Field(min_length=1)]
-_LOOPBACK = [AllowedCaller.parse("*@127.0.0.0/8"), AllowedCaller.parse("*@::1")]
 _PATHS = {
     None: ("data_dir", "model"),
     "tls": ("certificate", "key", "trusted"),
@@ -228,6 +224,10 @@ class Settings(_Section):
         return self.data_dir / "worker.lock"
 
     @property
+    def listening_lock_file(self) -> Path:
+        return self.data_dir / "listening.lock"
+
+    @property
     def url_file(self) -> Path:
         return self.data_dir / "console.url"
 
@@ -264,24 +264,6 @@ class Settings(_Section):
     def remotes(self) -> dict[str, Remote]:
         return {f"destination {name}": one for name, one in self.destinations_by_name.items()} | (
             {f"PACS {self.pacs.address}": self.pacs} if self.pacs else {}
-        )
-
-    @property
-    def policy(self) -> Policy:
-        """With no lists, programs on this machine may send and read. With one, only those on it may."""
-        readers = self.allowed_readers or ([] if self.allowed_callers else _LOOPBACK)
-        senders, listed = self.allowed_callers or _LOOPBACK, bool(self.allowed_callers)
-        staging = Staging(self.spool_dir / ".incoming", self.min_free_gb * 1e9)
-        return Policy(self.ae_title, senders, readers, listed, self.max_associations, self.idle_s, staging)
-
-    def listeners(self) -> dict[int, ssl.SSLContext | None]:
-        """The DICOM ports, each with its TLS context if it has one."""
-        plain: dict[int, ssl.SSLContext | None] = {} if self.tls and self.tls.only else {self.port: None}
-        return plain | ({self.tls.port: self.tls.context(server=True)} if self.tls and self.tls.port else {})
-
-    def link(self, remote: Remote) -> RemoteAE:
-        return RemoteAE(
-            self.ae_title, remote.address, self.tls.context(server=False) if self.tls and remote.tls else None
         )
 
 

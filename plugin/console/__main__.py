@@ -5,8 +5,8 @@ import sys
 
 import uvicorn
 
+from pulmonode.plugin.config.from_parent import settings_from_parent
 from pulmonode.plugin.console.app import build_app
-from pulmonode.plugin.service.child_process import settings_from_parent
 
 settings = settings_from_parent()
 config = uvicorn.Config(

@@ -1,5 +1,6 @@
 """Pages and redirects, and the types of what a request may hold."""
 
+from functools import partial
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
@@ -9,6 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, StringConstraints
 
 from pulmonode.plugin.console.access import Permission, csrf_guard
 from pulmonode.plugin.console.pages.templating import templates
+from pulmonode.plugin.console.state import AppState
+from pulmonode.plugin.workflow.results import health
 
 MAX_ID = 2**31 - 1
 Id = Annotated[int, Path(ge=1, le=MAX_ID)]
@@ -31,9 +34,14 @@ def page(request: Request, template: str, status: int = 200, *, fragment: bool =
         "path": request.url.path,
         "query": request.query_params,
         "link": link,
+        "troubles": partial(_troubles, request.app.state.site),
         "message": None if fragment or "message" not in request.session else request.session.pop("message"),
     }
     return HTMLResponse(templates.get_template(template).render(shared | values), status)
+
+
+def _troubles(site: AppState) -> list[str]:
+    return [health.advice(trouble) for trouble in health.check(site.database, site.settings)]
 
 
 def back_to(request: Request, path: str, message: str = "", *, ok: bool = True) -> RedirectResponse:

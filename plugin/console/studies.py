@@ -161,12 +161,7 @@ def _revision_line(revision: Revision) -> RevisionLine:
         ObjectLine(
             object_name(item.kind, item.instance_number),
             item.sop_uid,
-            {
-                one.destination: "committed"
-                if one.committed_at
-                else one.error or ("delivered" if one.delivered_at else "pending")
-                for one in item.deliveries
-            },
+            {delivery.destination: delivery.fate for delivery in item.deliveries},
         )
         for item in revision.objects
     ]

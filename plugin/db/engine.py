@@ -15,21 +15,16 @@ from pulmonode.plugin.config.settings import Settings
 FILE = "pulmonode.db"
 _BUSY_S = 60
 _WRITE_LOCK = 0x50554C4D
-_POSTGRES = {
-    "connect_timeout": 10,
-    "tcp_user_timeout": 30_000,
-    "keepalives_idle": 15,
-    # A machine that dies inside a transaction must not keep the write lock.
-    "options": "-c idle_in_transaction_session_timeout=60s",
-}
+_POSTGRES = {"connect_timeout": "10", "tcp_user_timeout": "30000", "keepalives_idle": "15"}
+# A machine that dies inside a transaction must not keep the write lock.
+_POSTGRES_OPTIONS = "-c idle_in_transaction_session_timeout=60s"
 
 
 class Database:
     def __init__(self, settings: Settings) -> None:
         common: dict[str, Any] = {"hide_parameters": True, "max_overflow": -1}
         if settings.database_url:
-            url = make_url(settings.database_url).set(drivername="postgresql+psycopg")
-            self.engine = create_engine(url, pool_pre_ping=True, connect_args=_POSTGRES, **common)
+            self.engine = create_engine(_postgres_url(settings.database_url), pool_pre_ping=True, **common)
             event.listen(self.engine, "begin", _begin_postgres)
         else:
             url = URL.create("sqlite", database=str(settings.data_dir / FILE))
@@ -88,6 +83,13 @@ def open_existing(settings: Settings, *, any_schema: bool = False) -> Database:
     if schema < migrations.SCHEMA and not any_schema:
         raise UserError("the database is from an earlier release: start `pulmonode serve`, which migrates it")
     return database
+
+
+def _postgres_url(written: str) -> URL:
+    """The URL's own parameters win over ours, and so do its own options, as they come later."""
+    url = make_url(written)
+    options = " ".join([_POSTGRES_OPTIONS, *url.normalized_query.get("options", ())])
+    return url.set(drivername="postgresql+psycopg", query={**_POSTGRES, **url.query, "options": options})
 
 
 def _configure_sqlite(connection: Any, record: Any) -> None:

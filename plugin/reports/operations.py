@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.db.period import Period
-from pulmonode.plugin.db.tables import DELIVERY_PENDING, AuditEvent, Delivery, ResultObject, Revision, SeriesRow, Study
+from pulmonode.plugin.db.tables import DELIVERY_OPEN, AuditEvent, Delivery, ResultObject, Revision, SeriesRow, Study
 from pulmonode.plugin.reports.shapes import Calendar, Chart, Table, TabularReport
 from pulmonode.schema.reasons import Status
 
@@ -113,7 +113,7 @@ def _undelivered(session: Session, period: Period) -> list[list[Any]]:
         .select_from(Delivery)
         .join(ResultObject)
         .join(Revision)
-        .where(Delivery.id.in_(select(Delivery.id).where(DELIVERY_PENDING)))
+        .where(Delivery.id.in_(select(Delivery.id).where(DELIVERY_OPEN)))
     )
     rows = session.execute(waiting.group_by(*key).order_by(Revision.created_at))
     return [

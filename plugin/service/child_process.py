@@ -2,13 +2,10 @@
 
 import json
 import logging
-import os
 import subprocess
 import sys
-from threading import Thread
 from typing import IO
 
-from pulmonode.plugin.config.logs import start_logging
 from pulmonode.plugin.config.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -18,15 +15,18 @@ class Child:
     """Runs a module. The open files that it inherits are also its arguments."""
 
     def __init__(self, name: str, module: str, settings: Settings, *files: int) -> None:
-        self._name, self._module, self._settings, self._files = name, module, settings, files
+        self._name = name
+        self._module = module
+        self._settings = settings
+        self._files = files
         self._process: subprocess.Popen[str] | None = None
 
     def start(self) -> IO[str]:
         """Returns its standard output."""
-        # -P keeps the current folder off the path: a `models` folder there would hide ours.
-        command, pipe = [sys.executable, "-P", "-m", self._module, *map(str, self._files)], subprocess.PIPE
+        # -P keeps the current folder off the path: a module there could hide one that we need.
+        command = [sys.executable, "-P", "-m", self._module, *map(str, self._files)]
         self._process = process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, text=True, process_group=0, pass_fds=self._files
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, process_group=0, pass_fds=self._files
         )
         assert process.stdin and process.stdout
         print(json.dumps(self._settings.model_dump(mode="json")), file=process.stdin, flush=True)
@@ -44,15 +44,3 @@ class Child:
         if self._process:
             with self._process:
                 self._process.kill()
-
-
-def settings_from_parent() -> Settings:
-    start_logging()
-    settings = Settings.model_validate_json(sys.stdin.readline())
-    Thread(target=_end_with_parent, daemon=True).start()
-    return settings
-
-
-def _end_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(0)

@@ -6,18 +6,19 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from pydicom import uid
-from sqlalchemy import func, select
 
 from pulmonode.dicom_node.net import qr_scu
 from pulmonode.dicom_node.net.commitment import COMMITMENT
 from pulmonode.plugin.audit import syslog
 from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.config.lock import is_held
 from pulmonode.plugin.config.settings import Destination, Pacs, Remote, Settings
 from pulmonode.plugin.db.engine import FILE, Database
-from pulmonode.plugin.db.tables import Delivery, Job, JobState
 from pulmonode.plugin.service.broker import celery_app
 from pulmonode.plugin.service.console_process import check_certificate, open_port
-from pulmonode.plugin.service.lock import is_held
+from pulmonode.plugin.workflow.outbound.destinations import standings
+from pulmonode.plugin.workflow.outbound.peers import link_to, listeners_of, policy_of
+from pulmonode.plugin.workflow.results import health
 from pulmonode.schema.outputs import OUTPUT_OF_KIND
 
 
@@ -51,11 +52,17 @@ def _database(settings: Settings) -> str:
     if not database.schema:
         return "empty; `serve` will set it up"
     with database.read() as session:
-        failed = session.scalar(select(func.count()).where(Job.state == JobState.FAILED))
-        stuck = session.scalar(select(func.count()).where(Delivery.due_at.is_not(None), Delivery.error.is_not(None)))
+        troubles = health.troubles(session, settings) if settings.data_dir.is_dir() else []
+        failed = health.failed_jobs(session)
+        stuck = [status for status in standings(session, settings) if status.error]
+    if troubles:
+        raise UserError("; ".join(map(health.advice, troubles)))
     if failed or stuck:
+        undelivered = sum(status.waiting for status in stuck)
+        refused = sum(status.refused for status in stuck)
         raise UserError(
-            f"{failed} jobs failed and {stuck} objects are undelivered: see `pulmonode jobs list --only ...`"
+            f"{failed} jobs failed and {undelivered} objects are undelivered, of which {refused} are refused: "
+            "see `pulmonode jobs list --only ...`"
         )
     return f"{database.engine.name}, no failed job and no stuck delivery"
 
@@ -72,7 +79,7 @@ def _broker(settings: Settings) -> str:
 
 
 def _ports(settings: Settings) -> str:
-    ports = dict.fromkeys(settings.listeners(), settings.host)
+    ports = dict.fromkeys(listeners_of(settings), settings.host)
     if settings.console.enabled:
         check_certificate(settings.console)
         ports |= {settings.http_port: settings.console.host} if settings.http_port else {}
@@ -107,13 +114,17 @@ def _peer(settings: Settings, remote: Remote) -> str:
     needed: list[str] = []
     if isinstance(remote, Destination):
         needed = [OUTPUT_OF_KIND[kind].sop_class_uid for kind in settings.kinds_for(remote)]
-        needed += [*[uid.KeyObjectSelectionDocumentStorage] * remote.reject_replaced, *[COMMITMENT] * remote.commitment]
+        if remote.reject_replaced:
+            needed.append(uid.KeyObjectSelectionDocumentStorage)
+        if remote.commitment:
+            needed.append(COMMITMENT)
     elif isinstance(remote, Pacs):
         needed = [qr_scu.FIND, qr_scu.MOVE if remote.method == "move" else qr_scu.GET]
-    if refused := settings.link(remote).refuses(needed):
+    if refused := link_to(settings, remote).refuses(needed):
         raise UserError(f"it does not accept {', '.join(refused)}: enable that for {settings.ae_title} there")
     calls_back = remote.method == "move" if isinstance(remote, Pacs) else getattr(remote, "commitment", False)
-    titles = {caller.ae_title for caller in (*settings.policy.senders, *settings.policy.readers)}
+    policy = policy_of(settings)
+    titles = {caller.ae_title for caller in (*policy.senders, *policy.readers)}
     if calls_back and not titles & {"*", remote.address.ae_title}:
         raise UserError(f"it has to call us back: add {remote.address.ae_title} to allowed_callers")
     return "answers, and accepts what we need"

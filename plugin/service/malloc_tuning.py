@@ -7,6 +7,7 @@ import os
 _TRIM_THRESHOLD = -1
 _MMAP_THRESHOLD = -3
 _ARENA_MAX = -8
+_MOST_BEFORE_2_35 = 32 << 20
 _libc = ctypes.CDLL(None)
 
 
@@ -17,9 +18,15 @@ def limit_kernel_caches() -> None:
 
 
 def reuse_memory(keep_bytes: int = 1 << 30) -> None:
-    """By default each large array is mapped anew, and a third of the time goes to page faults."""
-    for option, value in ((_MMAP_THRESHOLD, keep_bytes // 8), (_TRIM_THRESHOLD, keep_bytes), (_ARENA_MAX, 2)):
-        _libc.mallopt(option, value)
+    """By default each large array is mapped anew, and a third of the time goes to page faults.
+
+    glibc 2.34 and older refuse a mapping threshold over 32 MiB. Setting the other threshold alone would freeze that
+    one at 128 KiB, which is far worse than the default.
+    """
+    mapped_from = keep_bytes // 8
+    if _libc.mallopt(_MMAP_THRESHOLD, mapped_from) or _libc.mallopt(_MMAP_THRESHOLD, _MOST_BEFORE_2_35):
+        _libc.mallopt(_TRIM_THRESHOLD, keep_bytes)
+    _libc.mallopt(_ARENA_MAX, 2)
 
 
 def settle() -> None:

@@ -2,45 +2,64 @@
 
 import logging
 import os
-import socket
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
 from pulmonode.models.errors import ModelError
-from pulmonode.plugin import audit
-from pulmonode.plugin.audit.changes import note_model
+from pulmonode.plugin.audit import runs
+from pulmonode.plugin.config.from_parent import settings_from_parent
+from pulmonode.plugin.config.lock import take_lock
+from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.service import malloc_tuning
-from pulmonode.plugin.service.broker import TASK, celery_app
-from pulmonode.plugin.service.child_process import settings_from_parent
-from pulmonode.plugin.service.lock import take_lock
+from pulmonode.plugin.service.broker import TASK, celery_app, wake_worker
+from pulmonode.plugin.workflow.results import jobs
+from pulmonode.schema.trouble import Trouble
 
 READY = "ready"
+_REST_S = 2  # After trouble, so that a sick worker does not run through the whole queue.
 
-log = logging.getLogger("plugin.worker")
+log = logging.getLogger("pulmonode.worker")
 
 
-def work(settings: Settings, database: Database, ready: Callable[[], None] = lambda: None) -> None:
-    """Load the models once, and run jobs until the process ends."""
+def work(
+    settings: Settings, database: Database, restart: Callable[[], object], ready: Callable[[], None] = lambda: None
+) -> None:
+    """Load the models once, and run jobs until the process ends. `restart` has it replaced by a fresh one."""
+    import torch
+
     from pulmonode.plugin.analysis.analyzer import load_analyzer
     from pulmonode.plugin.workflow.results.runner import Runner
+
+    def recover(trouble: Trouble) -> None:
+        if trouble is Trouble.GPU_FAILING:  # A CUDA context stays dead for as long as its process lives.
+            log.error("worker %d restarts, as its GPU has failed", os.getpid())
+            restart()
+        malloc_tuning.hand_back()
+        if trouble is Trouble.GPU_OUT_OF_MEMORY:
+            torch.cuda.empty_cache()
+        time.sleep(_REST_S)
+
+    def run_next_job() -> None:
+        try:
+            if runner.run_next():
+                malloc_tuning.hand_back()
+                if database.has(jobs.QUEUED):
+                    wake_worker(app)
+        except Exception as error:  # The database or the broker is away. The service sends another message.
+            log.error("no further job could be taken: %s", describe(error))
 
     malloc_tuning.reuse_memory()
     analyzer = load_analyzer(settings)
     malloc_tuning.settle()
-    runner, app = Runner(database, settings, analyzer), celery_app(settings)
-
-    def run_job(job_id: int) -> None:
-        runner.run(job_id)
-        malloc_tuning.hand_back()
-
-    app.task(name=TASK)(run_job)
-    version, device = analyzer.pipeline.version, str(analyzer.pipeline.device)
-    with database.write() as session:
-        note_model(session, version, socket.gethostname())
-        audit.record(session, audit.Action.WORKER, address=socket.gethostname(), model_version=version, device=device)
-    log.info("worker %d runs model %s on %s", os.getpid(), version, device)
+    runner = Runner(database, settings, analyzer, recover)
+    app = celery_app(settings)
+    app.task(name=TASK)(run_next_job)
+    pipeline = analyzer.pipeline
+    runs.note_worker_start(database, pipeline.version, str(pipeline.device))
+    log.info("worker %d runs model %s on %s", os.getpid(), pipeline.version, pipeline.device)
     ready()
     # CUDA does not survive a fork, so the pool is the process itself.
     quiet = {"without_heartbeat": True, "without_gossip": True, "without_mingle": True}
@@ -56,7 +75,7 @@ def _main() -> None:
             print(READY, flush=True)
 
         try:
-            work(settings, Database(settings), ready)
+            work(settings, Database(settings), lambda: os._exit(os.EX_TEMPFAIL), ready)
         except ModelError as error:
             print(error, flush=True)
 

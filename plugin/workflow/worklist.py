@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session, selectinload
 from pulmonode.dicom_node.identity import searchable
 from pulmonode.plugin.config.choices import WorklistFilter
 from pulmonode.plugin.config.errors import NotFoundError
-from pulmonode.plugin.db.tables import DELIVERY_PENDING, Delivery, Hold, Job, JobState, ResultObject, Revision, Study
+from pulmonode.plugin.db.tables import DELIVERY_OPEN, Delivery, Hold, Job, JobState, ResultObject, Revision, Study
 from pulmonode.schema.reasons import Status
 
 _LATEST = select(Revision.study_id).where(Revision.latest.is_(True))
@@ -19,9 +19,7 @@ _NARROWED: dict[WorklistFilter, Select[int]] = {
     WorklistFilter.HELD: _LATEST.where(Revision.held),
     WorklistFilter.UNDELIVERED: select(Revision.study_id).where(
         Revision.id.in_(
-            select(ResultObject.revision_id).where(
-                ResultObject.id.in_(select(Delivery.object_id).where(DELIVERY_PENDING))
-            )
+            select(ResultObject.revision_id).where(ResultObject.id.in_(select(Delivery.object_id).where(DELIVERY_OPEN)))
         )
     ),
     WorklistFilter.REFUSED: _LATEST.where(Revision.status == Status.REFUSED),
@@ -115,7 +113,7 @@ def _delivery(study: Study, last: Revision) -> str:
     if last.held:
         return "held"
     deliveries = study.deliveries
-    if waiting := {f"{one.destination}: {one.error or 'pending'}" for one in deliveries if one.due_at or one.ask_at}:
+    if waiting := {f"{delivery.destination}: {delivery.fate}" for delivery in deliveries if delivery.is_open}:
         return "; ".join(sorted(waiting))
     return "pending" if last.hold == Hold.RELEASED else "delivered" if deliveries else "no destination"
 

@@ -12,6 +12,7 @@ class Trouble(StrEnum):
     DISK_FULL = "disk full"
     DISK_FAILING = "disk failing"
     NO_DATABASE = "no database"
+    NO_WORKER = "no worker"
     OUT_OF_MEMORY = "out of memory"
     OUT_OF_FILES = "out of file handles"
     GPU_OUT_OF_MEMORY = "GPU out of memory"

@@ -113,4 +113,5 @@ def _study(rows, rng, number, uid, names, time, model, refused, waiting):
         )
         rows["result_object"].append({"id": key, "revision_id": number, "kind": kind, "series_number": 9011, **text})
         fate = {"due_at": time if waiting else None, "delivered_at": None if waiting else time}
+        fate["state"] = "pending" if waiting else "delivered"
         rows["delivery"].append({"object_id": key, "destination": "PACS", "attempts": 1, **fate})

@@ -21,6 +21,7 @@ from pulmonode.dicom_node.net.scp import Receiver
 from pulmonode.dicom_node.net.storage_scp import TRANSFER_SYNTAXES, file_header
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.demo.peers import free_port, push
+from pulmonode.plugin.workflow.outbound.peers import policy_of
 from tests.raw_dicom import MIB, PIECE, RawSender, deflated, empty_items, header, image_of, zeros
 from tests.support import wait_for
 
@@ -57,7 +58,7 @@ def start(tmp_path):
     with ExitStack() as nodes:
 
         def start(**settings):
-            node = Node(Settings(data_dir=tmp_path, **{"min_free_gb": 0} | settings).policy)
+            node = Node(policy_of(Settings(data_dir=tmp_path, **{"min_free_gb": 0} | settings)))
             nodes.callback(node.receiver.stop)
             return node
 

@@ -20,6 +20,7 @@ from pulmonode.plugin.workflow.inbound import pacs_search, retrievals
 from pulmonode.plugin.workflow.inbound.intake import Intake
 from pulmonode.plugin.workflow.inbound.polling import Poller
 from pulmonode.plugin.workflow.inbound.prefetch import Prefetcher
+from pulmonode.plugin.workflow.outbound.peers import policy_of
 from tests.interop.orthanc import Orthanc
 
 TODAY = f"{date.today():%Y%m%d}"
@@ -35,7 +36,7 @@ class Node:
         intake = Intake(self.database, self.settings)
         self.fetcher = retrievals.Fetcher(self.database, self.settings, self.settings.pacs, intake)
         self.poller = Poller(self.database, self.settings, self.settings.pacs)
-        self.receiver = Receiver(self.settings.policy, intake, None, None)
+        self.receiver = Receiver(policy_of(self.settings), intake, None, None)
         self.receiver.listen("127.0.0.1", port)
 
     def close(self):

@@ -13,16 +13,17 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from sqlalchemy import func, select
-from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session
 
 from pulmonode.plugin.audit import syslog
 from pulmonode.plugin.audit.chain import last_link
+from pulmonode.plugin.config.lock import is_held
 from pulmonode.plugin.console.access import AnyToken
 from pulmonode.plugin.console.state import AppState, AppStateDep
 from pulmonode.plugin.db.tables import AuditEvent, Job, JobState, Revision, now
-from pulmonode.plugin.service.lock import is_held
 from pulmonode.plugin.workflow.outbound.destinations import standings
+from pulmonode.plugin.workflow.results import health
+from pulmonode.schema.trouble import Trouble
 
 _QUANTILES = (0.5, 0.9, 0.99)
 
@@ -31,14 +32,11 @@ router = APIRouter()
 
 @router.get("/healthz")
 def check_health(site: AppStateDep) -> Response:
-    """Needs no token. 503 while the database or the service's own worker is down."""
-    try:
-        with site.database.read() as session:
-            last_link(session)
-        status = "ok" if not site.settings.local_worker or is_held(site.settings.worker_lock_file) else "no worker"
-    except DatabaseError:
-        status = "no database"
-    return JSONResponse({"status": status}, 200 if status == "ok" else 503)
+    """Needs no token. 503 until the DICOM port is open, and during trouble with the disk, database, worker or GPU."""
+    if not is_held(site.settings.listening_lock_file):
+        return JSONResponse({"status": "starting"}, 503)
+    troubles = health.check(site.database, site.settings)
+    return JSONResponse({"status": troubles[0]}, 503) if troubles else JSONResponse({"status": "ok"})
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
@@ -65,8 +63,14 @@ class Metrics(Collector):
                 row[0]: row[1] for row in session.execute(select(Job.state, func.count()).group_by(Job.state))
             }
             yield _gauges("jobs", "Studies by the state of their job.", "state", jobs)
-            waiting = {one.name: one.waiting for one in standings(session, settings)}
+            troubles = health.troubles(session, settings)
+            present = {str(trouble): int(trouble in troubles) for trouble in Trouble}
+            yield _gauges("trouble", "1 while trouble of this kind keeps studies waiting.", "kind", present)
+            destinations = standings(session, settings)
+            waiting = {status.name: status.waiting for status in destinations}
             yield _gauges("objects_waiting", "Objects that wait for delivery or commitment.", "destination", waiting)
+            refused = {status.name: status.refused for status in destinations}
+            yield _gauges("objects_refused", "Those of them that the destination refuses.", "destination", refused)
             recent = select(Revision.result_s).where(
                 Revision.created_at > now() - timedelta(hours=1), Revision.result_s >= 0
             )

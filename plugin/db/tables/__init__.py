@@ -4,18 +4,20 @@ from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.tables.accounts import Account, Token
 from pulmonode.plugin.db.tables.audit import AuditEvent, Forwarded
 from pulmonode.plugin.db.tables.base import Base
-from pulmonode.plugin.db.tables.deliveries import DELIVERY_PENDING, Delivery
+from pulmonode.plugin.db.tables.deliveries import DELIVERY_OPEN, DELIVERY_PENDING, Delivery, DeliveryState
 from pulmonode.plugin.db.tables.jobs import Job, JobState
 from pulmonode.plugin.db.tables.results import Hold, NoduleRow, ResultObject, Revision
 from pulmonode.plugin.db.tables.retrievals import Retrieval, RetrievalOrigin
 from pulmonode.plugin.db.tables.studies import SeriesRow, Study
 
 __all__ = [
+    "DELIVERY_OPEN",
     "DELIVERY_PENDING",
     "Account",
     "AuditEvent",
     "Base",
     "Delivery",
+    "DeliveryState",
     "Forwarded",
     "Hold",
     "Job",

@@ -1,4 +1,4 @@
-"""The work on a study."""
+"""The work on a study. `workflow/results/jobs.py` has the transitions."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -19,16 +19,21 @@ class JobState(StrEnum):
 
 
 class Job(Base):
-    """The work on one study. `due_at` is when to queue it, to queue it again, or when its lease runs out."""
+    """The work on one study. `due_at` is when to queue it, when it was queued, or when its lease runs out.
+
+    `trouble` is what was wrong with the machine when it last ran, and has been since `trouble_since`.
+    """
 
     __tablename__ = "job"
 
     study_id: Mapped[int] = mapped_column(ForeignKey("study.id"), unique=True)
-    state: Mapped[str]
+    state: Mapped[str] = mapped_column(index=True)
     due_at: Mapped[datetime | None] = mapped_column(index=True)
     quiet_at: Mapped[datetime]
     stale: Mapped[bool]
     attempts: Mapped[int]
     lease: Mapped[str | None]
+    trouble: Mapped[str | None]
+    trouble_since: Mapped[datetime | None]
 
     study: Mapped[Study] = relationship(back_populates="job")

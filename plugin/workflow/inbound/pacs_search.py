@@ -14,6 +14,7 @@ from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import JobState, Retrieval
+from pulmonode.plugin.workflow.outbound.peers import link_to
 
 CUT_SHORT = "the PACS cut its answer short even for narrower queries, so studies may be missing"
 _MAX_DAYS = 40 * 366
@@ -71,7 +72,7 @@ def find(
     complete = True
     done = 0
     try:
-        for keys, answer in zip(criteria, find_studies(settings.link(settings.pacs), criteria), strict=True):
+        for keys, answer in zip(criteria, find_studies(link_to(settings, settings.pacs), criteria), strict=True):
             found |= {study.uid: study for study in answer.studies}
             complete = complete and answer.complete
             if not answer.studies and set(keys) != {"StudyDate"}:

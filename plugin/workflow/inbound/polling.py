@@ -18,6 +18,7 @@ from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import Retrieval, RetrievalOrigin
 from pulmonode.plugin.workflow.inbound.pacs_search import CUT_SHORT, by_day
 from pulmonode.plugin.workflow.inbound.retrievals import enqueue
+from pulmonode.plugin.workflow.outbound.peers import link_to
 
 _NO_COUNT = ("", "0")
 
@@ -28,7 +29,7 @@ class Poller:
     def __init__(self, database: Database, settings: Settings, pacs: Pacs) -> None:
         self._database = database
         self._pacs = pacs
-        self._link = settings.link(pacs)
+        self._link = link_to(settings, pacs)
         self._last_problem: str | None = None
         self._due_at = 0.0
 

@@ -19,6 +19,7 @@ from pulmonode.plugin.config.settings import Pacs, Settings
 from pulmonode.plugin.db.clock import back_off, now
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import JobState, Retrieval, RetrievalOrigin, Study
+from pulmonode.plugin.workflow.outbound.peers import link_to, policy_of
 from pulmonode.plugin.workflow.results import holds, jobs
 from pulmonode.schema.trouble import trouble_of
 
@@ -74,9 +75,9 @@ class Fetcher:
         self._database = database
         self._pacs = pacs
         self._sink = sink
-        self._link = settings.link(pacs)
+        self._link = link_to(settings, pacs)
         self._spool = Spool(settings.spool_dir)
-        self._staging = settings.policy.staging
+        self._staging = policy_of(settings).staging
 
     def fetch_next(self) -> None:
         """A retrieval stays due while it runs, so one that a stop cut off is simply taken again."""

@@ -14,7 +14,8 @@ from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import ResultObject, Revision, Study
-from pulmonode.plugin.workflow.outbound.routing import NOTE
+from pulmonode.plugin.workflow.outbound.deliveries import NOTE
+from pulmonode.plugin.workflow.outbound.peers import link_to
 
 _COLUMNS: dict[str, Any] = {
     "PatientID": Study.patient_id,
@@ -70,7 +71,9 @@ class Catalogue:
     def link_to(self, ae_title: str) -> RemoteAE | None:
         """Results move only to peers that the settings name."""
         remotes = self._settings.remotes.values()
-        return next((self._settings.link(remote) for remote in remotes if remote.address.ae_title == ae_title), None)
+        return next(
+            (link_to(self._settings, remote) for remote in remotes if remote.address.ae_title == ae_title), None
+        )
 
     def _note(self, action: Action, caller: Caller, entries: list[CatalogueEntry], **detail: Any) -> None:
         """One event for each study that was disclosed, or one without a study if none was."""

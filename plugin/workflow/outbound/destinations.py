@@ -1,55 +1,83 @@
 """How each destination is doing, and what an administrator can do about it."""
 
+import logging
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import func, select, update
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from pulmonode.dicom_node.net.association import PeerError
 from pulmonode.plugin import audit
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.errors import NotFoundError
 from pulmonode.plugin.config.settings import Destination, Settings
 from pulmonode.plugin.db.engine import Database
-from pulmonode.plugin.db.tables import DELIVERY_PENDING, Delivery, now
+from pulmonode.plugin.db.tables import DELIVERY_OPEN, Delivery, DeliveryState
+from pulmonode.plugin.workflow.outbound import deliveries
+from pulmonode.plugin.workflow.outbound.peers import transport_to
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class DestinationStatus:
-    """One that is no longer in the settings, but has objects waiting, has no address."""
+    """`waiting` includes the `refused`. One that has objects waiting, but is not in the settings, has no address."""
 
     name: str
     address: str | None
     tls: bool
     commitment: bool
     waiting: int
+    refused: int
     error: str | None
     last_delivery: datetime | None
 
 
 def standings(session: Session, settings: Settings) -> list[DestinationStatus]:
-    pending = select(Delivery.destination, func.count(), func.max(Delivery.error)).where(DELIVERY_PENDING)
-    waiting = {name: (count, error) for name, count, error in session.execute(pending.group_by(Delivery.destination))}
-    found = []
-    for name in settings.destinations_by_name | dict.fromkeys(waiting):
-        done = select(Delivery.delivered_at).where(Delivery.destination == name, Delivery.due_at.is_(None))
-        last = session.scalar(done.order_by(Delivery.id.desc()).limit(1))
-        one = settings.destinations_by_name.get(name)
-        address, tls, commitment = (str(one.address), one.tls, one.commitment) if one else (None, False, False)
-        count, error = waiting.get(name, (0, None))
-        found.append(DestinationStatus(name, address, tls, commitment, count, error, last))
-    return found
+    is_refused = Delivery.state == DeliveryState.REFUSED
+    outage = func.max(Delivery.error).filter(~is_refused)
+    sums = select(
+        Delivery.destination, func.count(), func.count().filter(is_refused), outage, func.max(Delivery.error)
+    ).group_by(Delivery.destination)
+    open_by_name = {
+        name: (waiting, refused, outage_error or any_error)
+        for name, waiting, refused, outage_error, any_error in session.execute(sums.where(DELIVERY_OPEN))
+    }
+    statuses = []
+    for name in settings.destinations_by_name | dict.fromkeys(open_by_name):
+        destination = settings.destinations_by_name.get(name)
+        waiting, refused, error = open_by_name.get(name, (0, 0, None))
+        arrived = select(Delivery.delivered_at).where(
+            Delivery.destination == name, Delivery.due_at.is_(None), Delivery.delivered_at.is_not(None)
+        )
+        statuses.append(
+            DestinationStatus(
+                name=name,
+                address=str(destination.address) if destination else None,
+                tls=bool(destination and destination.tls),
+                commitment=bool(destination and destination.commitment),
+                waiting=waiting,
+                refused=refused,
+                error=error,
+                last_delivery=session.scalar(arrived.order_by(Delivery.id.desc()).limit(1)),
+            )
+        )
+    return statuses
+
+
+def warn_of_undeliverable(database: Database, settings: Settings) -> None:
+    if not settings.destinations_by_name:
+        log.warning("there is no destination (--send-to), so results stay in %s", settings.data_dir / "results")
+    with database.read() as session:
+        for status in standings(session, settings):
+            if not status.address:
+                log.warning("%d objects wait for %s, which is no longer a destination", status.waiting, status.name)
 
 
 def echo(database: Database, settings: Settings, name: str, who: dict[str, Any]) -> str | None:
     """Returns why the destination does not answer, if it does not."""
-    why = None
-    try:
-        settings.link(_named(settings, name)).echo()
-    except PeerError as error:
-        why = str(error)
+    why = transport_to(settings, _named(settings, name)).echo()
     with database.write() as session:
         audit.record(session, Action.ECHO, ok=why is None, destination=name, why=why, **who)
     return why
@@ -59,8 +87,7 @@ def retry(database: Database, settings: Settings, name: str, who: dict[str, Any]
     """Try what waits for a destination now, and say how many objects that is."""
     _named(settings, name)
     with database.write() as session:
-        waiting = update(Delivery).where(Delivery.destination == name, Delivery.due_at.is_not(None))
-        count = session.connection().execute(waiting.values(due_at=now())).rowcount
+        count = deliveries.retry_all_now(session, name)
         audit.record(session, Action.RETRY, destination=name, objects=count, **who)
     return count
 

@@ -1,50 +1,135 @@
-"""Deliver result objects to one destination, and try again until it has them."""
+"""Deliver result objects to one destination.
+
+New objects and refused ones go in two lanes, each with a thread and connections of its own, so that nothing that the
+destination refuses, however slowly, can delay a report.
+"""
 
 import logging
+from collections.abc import Sequence
+from contextlib import closing
 
-from sqlalchemy import select
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session, contains_eager
 
-from pulmonode.dicom_node.net.storage_scu import send
 from pulmonode.plugin import audit
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.settings import Settings
-from pulmonode.plugin.db.clock import back_off
+from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.engine import Database
-from pulmonode.plugin.db.tables import AuditEvent, Delivery, ResultObject, Revision, now
-from pulmonode.plugin.workflow.outbound.routing import NOTE
+from pulmonode.plugin.db.tables import AuditEvent, Delivery, DeliveryState, ResultObject, Revision
+from pulmonode.plugin.workflow.outbound import deliveries
+from pulmonode.plugin.workflow.outbound.deliveries import NOTE, REPORT
+from pulmonode.plugin.workflow.outbound.peers import transport_to
+from pulmonode.plugin.workflow.outbound.transport import Answer, Outcome, OutgoingObject, Transport
 
 _BATCH = 50
 
 log = logging.getLogger(__name__)
 
 
-def deliver_due(database: Database, settings: Settings, name: str) -> None:
-    """When one of a study's objects is due, all that it has pending go, so that revisions arrive in order."""
-    pending = (
-        select(Delivery)
-        .join(ResultObject)
-        .join(Revision)
-        .where(Delivery.destination == name, Delivery.due_at.is_not(None))
-    )
-    due = pending.where(Delivery.due_at <= now()).order_by(Delivery.due_at).limit(_BATCH)
-    with database.read() as session:
-        if not (studies := session.scalars(due.with_only_columns(Revision.study_id)).all()):
+class Outbox:
+    def __init__(self, database: Database, settings: Settings, name: str, transport: Transport | None = None) -> None:
+        self._database = database
+        self._data_dir = settings.data_dir
+        self._name = name
+        self._destination = settings.destinations_by_name[name]
+        self._transport = transport or transport_to(settings, self._destination)
+        self._refused_kinds: set[str] = set()
+
+    def deliver_due(self) -> None:
+        """When one of a study's objects is due, all that it has pending go, so that revisions arrive in order."""
+        batch = self._pending_batch()
+        while batch:
+            batch = self._set_aside_refused_kinds(batch)
+            answered = self._send(batch, stop_at_refusal=True)
+            batch = batch[answered:]
+
+    def retry_refused(self) -> None:
+        due = self._in_state(DeliveryState.REFUSED).where(Delivery.due_at <= now())
+        if not self._database.has(due):
             return
-        in_order = pending.where(Revision.study_id.in_(studies)).order_by(Revision.id, ResultObject.id)
-        batch = session.scalars(in_order.options(contains_eager(Delivery.object))).all()
-    destination = settings.destinations_by_name[name]
-    errors = send([settings.data_dir / delivery.object.path for delivery in batch], settings.link(destination))
-    for sent, error in zip(batch, errors, strict=True):
-        with database.write() as session:
-            delivery = session.get_one(Delivery, sent.id)
-            delivery.attempts += 1
-            delivery.due_at, delivery.delivered_at = (back_off(delivery.attempts), None) if error else (None, now())
-            if not error and destination.commitment and delivery.object.kind != NOTE:
-                delivery.ask_at = now()
-            if not error and delivery.object.kind == "sr":
-                _note_turnaround(session, delivery.object.revision)
-            note_outcome(session, Action.DELIVER, delivery, error)
+        with self._database.write() as session:
+            batch = session.scalars(due.order_by(Delivery.refusals, Delivery.id).limit(_BATCH)).all()
+            for delivery in batch:
+                deliveries.cancel_if_overtaken(delivery)
+        self._send([delivery for delivery in batch if delivery.is_open], stop_at_refusal=False)
+
+    def _in_state(self, state: DeliveryState) -> Select[Delivery]:
+        own = select(Delivery).where(Delivery.state == state, Delivery.destination == self._name)
+        return own.join(Delivery.object).options(contains_eager(Delivery.object))
+
+    def _pending_batch(self) -> list[Delivery]:
+        """The newest result goes first, ahead of what an outage or a released back-fill has piled up."""
+        pending = self._in_state(DeliveryState.PENDING).join(ResultObject.revision)
+        due = pending.where(Delivery.due_at <= now()).order_by(Delivery.attempts > 0, Revision.id.desc()).limit(_BATCH)
+        with self._database.read() as session:
+            study_ids = session.scalars(due.with_only_columns(Revision.study_id)).all()
+            if not study_ids:
+                return []
+            in_order = pending.where(Revision.study_id.in_(study_ids)).order_by(Revision.id, ResultObject.id)
+            rows = session.execute(in_order.add_columns(Revision.study_id)).all()
+        return [row.Delivery for row in sorted(rows, key=lambda row: study_ids.index(row.study_id))]
+
+    def _set_aside_refused_kinds(self, batch: list[Delivery]) -> list[Delivery]:
+        """Returns the others."""
+        aside = [delivery for delivery in batch if delivery.object.kind in self._refused_kinds]
+        if aside:
+            with self._database.write() as session:
+                for sent in aside:
+                    delivery = session.get_one(Delivery, sent.id)
+                    if delivery.state == DeliveryState.PENDING:
+                        deliveries.set_aside(delivery)
+        return [delivery for delivery in batch if delivery not in aside]
+
+    def _send(self, batch: Sequence[Delivery], stop_at_refusal: bool) -> int:
+        """Returns how many were answered. It can stop when an optional object is refused."""
+        objects = [OutgoingObject(self._data_dir / sent.object.path, sent.object.sop_class_uid) for sent in batch]
+        unrecorded: list[tuple[Delivery, Outcome]] = []
+        answered = 0
+        with closing(self._transport.send(objects)) as outcomes:
+            for sent, outcome in zip(batch, outcomes, strict=True):
+                answered += 1
+                unrecorded.append((sent, outcome))
+                if outcome.answer is Answer.STORED:
+                    self._refused_kinds.discard(sent.object.kind)
+                    self._record(unrecorded)
+                    unrecorded = []
+                elif outcome.answer is Answer.REFUSED and deliveries.is_optional(sent):
+                    self._refused_kinds.add(sent.object.kind)
+                    if stop_at_refusal:
+                        break
+        if unrecorded:
+            self._record(unrecorded)
+        return answered
+
+    def _record(self, outcomes: Sequence[tuple[Delivery, Outcome]]) -> None:
+        with self._database.write() as session:
+            for sent, outcome in outcomes:
+                delivery = session.get_one(Delivery, sent.id)
+                delivery.attempts += 1
+                if outcome.answer is Answer.STORED:
+                    deliveries.mark_stored(delivery, self._destination.commitment and delivery.object.kind != NOTE)
+                    if delivery.object.kind == REPORT:
+                        _note_turnaround(session, delivery.object.revision)
+                elif delivery.state != sent.state:  # It was cancelled, or started afresh, on its way.
+                    continue
+                elif outcome.answer is Answer.REFUSED or _is_only_busy_for(delivery, outcome):
+                    deliveries.refuse(delivery)
+                else:
+                    deliveries.wait_out(delivery)
+                note_outcome(session, Action.DELIVER, delivery, outcome.why)
+
+
+def _is_only_busy_for(delivery: Delivery, outcome: Outcome) -> bool:
+    """Some archives say "out of resources" of whatever they do not want. One that took the report is not full."""
+    if outcome.answer is not Answer.BUSY or not deliveries.is_optional(delivery):
+        return False
+    reports = (item for item in delivery.object.revision.objects if item.kind == REPORT)
+    return any(
+        other.destination == delivery.destination and other.delivered_at
+        for report in reports
+        for other in report.deliveries
+    )
 
 
 def _note_turnaround(session: Session, revision: Revision) -> None:
@@ -55,7 +140,7 @@ def _note_turnaround(session: Session, revision: Revision) -> None:
         and revision.delivery_s is None
         and Action.HOLD not in session.scalars(actions).all()
     ):
-        revision.delivery_s = revision.result_s + (now() - revision.created_at).total_seconds()
+        revision.delivery_s = revision.result_s + max((now() - revision.created_at).total_seconds(), 0)
 
 
 def note_outcome(session: Session, action: Action, delivery: Delivery, error: str | None) -> None:
@@ -63,7 +148,8 @@ def note_outcome(session: Session, action: Action, delivery: Delivery, error: st
     if error and error == delivery.error:
         return
     delivery.error = error
-    item, revision = delivery.object, delivery.object.revision
+    item = delivery.object
+    revision = item.revision
     audit.record(
         session,
         action,
@@ -79,4 +165,7 @@ def note_outcome(session: Session, action: Action, delivery: Delivery, error: st
         why=error,
     )
     what = f"study {revision.study_id}: {action} {item.kind.upper()} to {delivery.destination}"
-    log.log(logging.WARNING if error else logging.INFO, "%s: %s", what, f"{error}; will try again" if error else "done")
+    if error:
+        log.warning("%s: %s; now %s", what, error, delivery.state)
+    else:
+        log.info("%s: done", what)

@@ -1,30 +1,38 @@
 """Where a revision's objects go. Only the service knows the destinations."""
 
-from pulmonode.plugin.config.settings import Settings
-from pulmonode.plugin.db.tables import Delivery, Revision, now
-
-NOTE = "ko"
+from pulmonode.plugin.config.settings import Destination, Settings
+from pulmonode.plugin.db.tables import ResultObject, Revision
+from pulmonode.plugin.workflow.outbound import deliveries
+from pulmonode.plugin.workflow.outbound.deliveries import NOTE
 
 
 def route(revision: Revision, settings: Settings) -> None:
     """Send to the destinations that take this sender's results, and to those that have an earlier revision."""
-    served = {one.destination for one in revision.study.deliveries if one.object.revision.number < revision.number}
+    earlier = [delivery for delivery in revision.study.deliveries if delivery.object.revision.number < revision.number]
+    served = {delivery.destination for delivery in earlier}
     if settings.destinations_by_name and any(item.deliveries for item in revision.objects):
-        for delivery in revision.study.deliveries:  # Routed anew: today's destinations and kinds take over.
-            outlet = settings.destinations_by_name.get(delivery.destination)
-            if not outlet or delivery.object.kind not in (NOTE, *settings.kinds_for(outlet)):
-                delivery.due_at = delivery.ask_at = None
+        _cancel_unwanted(revision, settings)
     for name, destination in settings.destinations_by_name.items():
-        if name in served or not destination.senders or revision.series.sender in destination.senders:
-            kinds = settings.kinds_for(destination)
-            for item in revision.objects:
-                existing = next((one for one in item.deliveries if one.destination == name), None)
-                if existing and item.kind in (NOTE, *kinds):
-                    existing.due_at = now()
-                elif item.kind in kinds or (
-                    item.kind == NOTE
-                    and item.rejects in (None, " ".join(kinds))
-                    and destination.reject_replaced
-                    and name in served
-                ):
-                    item.deliveries.append(Delivery(destination=name, due_at=now()))
+        if name not in served and destination.senders and revision.series.sender not in destination.senders:
+            continue
+        kinds = settings.kinds_for(destination)
+        for item in revision.objects:
+            existing = next((delivery for delivery in item.deliveries if delivery.destination == name), None)
+            if existing and item.kind in (NOTE, *kinds):
+                deliveries.send_again(existing)
+            elif item.kind in kinds or (name in served and _is_note_for(item, destination, kinds)):
+                deliveries.begin(item, name)
+    for delivery in earlier:
+        deliveries.cancel_if_overtaken(delivery)
+
+
+def _cancel_unwanted(revision: Revision, settings: Settings) -> None:
+    """When a revision is routed anew, today's destinations and kinds take over."""
+    for delivery in revision.study.deliveries:
+        destination = settings.destinations_by_name.get(delivery.destination)
+        if not destination or delivery.object.kind not in (NOTE, *settings.kinds_for(destination)):
+            deliveries.cancel(delivery)
+
+
+def _is_note_for(item: ResultObject, destination: Destination, kinds: list[str]) -> bool:
+    return item.kind == NOTE and destination.reject_replaced and item.rejects in (None, " ".join(kinds))

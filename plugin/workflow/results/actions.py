@@ -11,6 +11,7 @@ from pulmonode.plugin.audit import Action
 from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import Hold, Revision, Study
+from pulmonode.plugin.workflow.outbound import deliveries
 from pulmonode.plugin.workflow.results import holds, jobs
 from pulmonode.plugin.workflow.worklist import find_study
 
@@ -21,7 +22,7 @@ def retry(session: Session, study: Study, resend: bool, **who: Any) -> None:
     if study.job and study.images_at:
         jobs.reopen(session, study, now())
     for delivery in study.deliveries:
-        delivery.due_at = delivery.due_at and now()
+        deliveries.retry_now(delivery)
     if resend and study.latest:
         holds.route_again(study.latest)
 

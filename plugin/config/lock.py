@@ -1,10 +1,13 @@
-"""Lock files: one service for a data folder, and a way to see that it, or its own worker, runs."""
+"""Lock files: one service for a data folder, and a way to see that it listens and that its own worker runs."""
 
 from pathlib import Path
+from threading import Lock
 
 from filelock import BaseFileLock, FileLock, Timeout
 
 from pulmonode.plugin.config.errors import UserError
+
+_looking = Lock()  # A look takes the lock for a moment, which another look would mistake for its holder.
 
 
 def take_lock(path: Path, timeout_s: float = 1) -> BaseFileLock:
@@ -18,7 +21,8 @@ def take_lock(path: Path, timeout_s: float = 1) -> BaseFileLock:
 
 def is_held(path: Path) -> bool:
     try:
-        take_lock(path, 0).release()
+        with _looking:
+            take_lock(path, 0).release()
     except UserError:
         return True
     return False
