@@ -67,20 +67,15 @@ class Analyzer:
         A series that cannot be analysed is no error: its `status` and `reason` say so.
         """
         with _quietly():
-            from pulmonode.dicom_node.series.files import find_series, walk
-            from pulmonode.plugin.analysis.batch import Done, analyze_study, oldest_first
+            from pulmonode.plugin.analysis.cohort import Cohort
 
-            studies = find_series(walk(_existing_paths(source))).studies
-            if not studies:
+            folder = None if out is None else Path(out)
+            cohort = Cohort(self._analyzer, _existing_paths(source), folder, priors=self._settings.priors.enabled)
+            results = cohort.findings()
+            if not results:
                 raise UserError("there is no CT image among the files")
-            done: list[Done] = []
-            results: list[Findings] = []
-            for study in oldest_first(studies.values()):
-                priors = done if self._settings.priors.enabled else None
-                by_series = analyze_study(self._analyzer, study, None if out is None else Path(out), 0, priors)
-                done += [(series, by_series[series.uid]) for series in study if not by_series[series.uid].reason]
-                results += by_series.values()
-            return results
+            # Input that could not be read may have been a scan, so it must not pass in silence.
+            return results + [row for row in cohort.left_over() if row.status != "skipped" and cohort.lost_input()]
 
 
 def analyze(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DELIMITERS = ",;\t|"
+_FORMULA_STARTS = frozenset("=+-@\t\r\n\uff1d\uff0b\uff0d\uff20")
 
 
 @dataclass(frozen=True)
@@ -62,3 +63,8 @@ def rows_below(
                 yield header.line_number + reader.line_num, cells
     except csv.Error as cause:
         raise error(f"{name}, line {header.line_number + reader.line_num} is not CSV: is a quote left open?") from cause
+
+
+def inert(cell: str) -> str:
+    """A spreadsheet would run text that starts like a formula. After an apostrophe it stays text."""
+    return f"'{cell}" if cell[:1] in _FORMULA_STARTS or cell.lstrip()[:1] in _FORMULA_STARTS else cell

@@ -67,6 +67,13 @@ def study_in(folder):
     return study
 
 
+def analyze_folder(analyzer, folder, out=None):
+    """Each series' findings, by its UID."""
+    from pulmonode.plugin.analysis.cohort import Cohort
+
+    return {findings.series_uid: findings for findings in Cohort(analyzer, [folder], out).findings()}
+
+
 def read_findings(out):
     return {path.parent.name: json.loads(path.read_text()) for path in out.glob("*/findings.json")}
 

@@ -16,6 +16,7 @@ from pulmonode.schema.reasons import NotAnalyzed, Reason
 from pulmonode.schema.trouble import trouble_of
 
 CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
+NOT_DICOM = NotAnalyzed(Reason.NOT_CT, "not DICOM")
 # Old archives leave out the preamble, and begin with a tag or with the network command that brought the image.
 _BARE_STARTS = (b"\x02\x00", b"\x08\x00", b"\0\0\0\0\x04\0\0\0", b"\0\0\x02\0\x1a\0\0\0")
 _UID_KEYWORDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
@@ -113,7 +114,7 @@ def read_image(path: Path) -> Image | NotAnalyzed:
         with path.open("rb") as file:
             start = file.read(132)
             if start[128:] != b"DICM" and not start.startswith(_BARE_STARTS):
-                return NotAnalyzed(Reason.NOT_CT, "not DICOM")
+                return NOT_DICOM
             image = _parse(path, file)
     except Exception as error:  # A damaged file can fail anywhere in the parser.
         if trouble_of(error):

@@ -120,15 +120,21 @@ class Stack:
     @property
     def affine(self) -> Floats:
         """From (level, row, column) to LPS millimetres. Under gantry tilt it is sheared."""
+        affine = self.affine_of_slices
+        if not self.is_even or self._averaging > 1:
+            affine[:3, 0] = self._course * self.levels.step_mm
+            affine[:3, 3] += self._course * (self.levels.first_mm - self.depths_mm[0])
+        return affine
+
+    @property
+    def affine_of_slices(self) -> Floats:
+        """The same from (slice, row, column), which holds only for an even stack."""
         first = self.slices[0]
         affine = np.eye(4)
-        if self.is_even and self._averaging == 1:
-            affine[:3, 0] = (self.slices[-1].position_mm - first.position_mm) / (len(self.slices) - 1)
-        else:
-            affine[:3, 0] = self._course * self.levels.step_mm
+        affine[:3, 0] = (self.slices[-1].position_mm - first.position_mm) / (len(self.slices) - 1)
         affine[:3, 1] = first.orientation[3:] * first.pixel_mm[0]
         affine[:3, 2] = first.orientation[:3] * first.pixel_mm[1]
-        affine[:3, 3] = first.position_mm + self._course * (self.levels.first_mm - self.depths_mm[0])
+        affine[:3, 3] = first.position_mm
         return affine
 
     def between(self, from_mm: float, to_mm: float) -> "Stack":

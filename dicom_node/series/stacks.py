@@ -19,7 +19,7 @@ MAX_VOXELS = 2**31
 MAX_EXTENT_MM = (2200, 820, 820)
 _MIN_AXIAL_COSINE = np.cos(np.radians(40))
 _MAX_STRAGGLERS = 2
-_MIN_SCATTERED = 20
+MIN_SCATTERED = 20
 
 
 def find_stacks(series: Series) -> list[Stack] | NotAnalyzed:
@@ -68,25 +68,30 @@ def find_scattered(series: list[Series]) -> NotAnalyzed | None:
     pooled = Series("", "", [image for short in series for image in short.images])
     grids, _ = _grids_of(pooled)
     slices = Stack.of(grids[0]).slices if grids and _is_axial(grids[0][0]) else []
-    count = len({text(frame.image.header, "SeriesInstanceUID") for frame in slices})
-    if len(slices) < _MIN_SCATTERED or count == 1:
+    headers = [frame.image.header for frame in slices]
+    count = len({(text(header, "StudyInstanceUID"), text(header, "SeriesInstanceUID")) for header in headers})
+    if len(slices) < MIN_SCATTERED or count == 1:
         return None
     return NotAnalyzed(
         Reason.IRREGULAR_GEOMETRY,
-        f"{len(slices)} slices of one scan bear {count} different SeriesInstanceUIDs, as after a faulty anonymiser",
+        f"{len(slices)} slices of one scan bear {count} different SeriesInstanceUIDs or StudyInstanceUIDs",
     )
 
 
 def find_excess(stack: Stack) -> NotAnalyzed | None:
     first = stack.slices[0]
     extent_mm = [float(np.linalg.norm(stack.positions_mm[-1] - stack.positions_mm[0])), *(first.pixel_mm * first.shape)]
+    if min(extent_mm) < 3:
+        return NotAnalyzed(Reason.NOT_A_VOLUME, "a field less than 3 mm across")
+    return find_too_large(extent_mm, stack.voxels, MAX_VOXELS)
+
+
+def find_too_large(extent_mm: list[float], voxels: int, max_voxels: int) -> NotAnalyzed | None:
     if (np.array(extent_mm) > MAX_EXTENT_MM).any():
         found, limit = (" x ".join(f"{side:.0f}" for side in sides) for sides in (extent_mm, MAX_EXTENT_MM))
         return NotAnalyzed(Reason.TOO_LARGE, f"a field of {found} mm; the limit is {limit} mm")
-    if stack.voxels > MAX_VOXELS:
-        return NotAnalyzed(Reason.TOO_LARGE, f"{stack.voxels:,} voxels; the limit is {MAX_VOXELS:,}")
-    if min(extent_mm) < 3:
-        return NotAnalyzed(Reason.NOT_A_VOLUME, "a field less than 3 mm across")
+    if voxels > max_voxels:
+        return NotAnalyzed(Reason.TOO_LARGE, f"{voxels:,} voxels; the limit is {max_voxels:,}")
     return None
 
 

@@ -1,93 +1,103 @@
-"""Analyse studies that lie in folders, and write each series' findings.json and DICOM results."""
+"""Analyse one study or one volume, and make the files of its result folders."""
 
-import os
-import time
-from collections.abc import Iterable, Sequence
-from datetime import datetime
-from functools import partial
-from pathlib import Path
+import logging
+from dataclasses import dataclass, field, replace
+from pkgutil import resolve_name
 
-from pydicom import Dataset
+import SimpleITK as sitk
 
-from pulmonode.dicom_node.identity import conflict, patient_of, person_of, scanned_at
 from pulmonode.dicom_node.provenance import provenance_of
 from pulmonode.dicom_node.series.files import Series
-from pulmonode.dicom_node.series.spool import name_for
+from pulmonode.dicom_node.series.stack import Stack
+from pulmonode.models.imaging.volume import Volume
 from pulmonode.models.timing import Timer
-from pulmonode.plugin.analysis.analyzer import Analyzer
-from pulmonode.plugin.analysis.comparison import Prior
-from pulmonode.plugin.analysis.series_selection import select
-from pulmonode.plugin.export.outputs import Encoded, History
-from pulmonode.schema.findings import Findings
-from pulmonode.schema.outputs import is_output_file
-from pulmonode.schema.tracking import NO_PRIOR, SWITCHED_OFF, tracked_nodules
+from pulmonode.plugin.analysis.analyzer import Analysis, Analyzer, OpenPrior
+from pulmonode.plugin.analysis.image_scan import open_image
+from pulmonode.plugin.analysis.series_selection import Selection, select
+from pulmonode.plugin.config.logs import describe
+from pulmonode.plugin.export.outputs import History
+from pulmonode.schema.findings import Findings, Provenance
+from pulmonode.schema.reasons import NotAnalyzed, Reason
+from pulmonode.schema.trouble import trouble_of
 
-Done = tuple[Series, Findings]
-"""An analysed series, and its result."""
+log = logging.getLogger(__name__)
 
 
-def oldest_first(studies: Iterable[list[Series]]) -> list[list[Series]]:
-    return sorted(studies, key=lambda study: scanned_at(study[0].header) or datetime.min)
+@dataclass(frozen=True)
+class SeriesResult:
+    """`files` go beside findings.json, by their names. An analyzer without outputs makes none."""
+
+    findings: Findings
+    files: dict[str, bytes] = field(default_factory=dict)
 
 
 def analyze_study(
-    analyzer: Analyzer, study: list[Series], out: Path | None, headers_s: float, done: Sequence[Done] | None = ()
-) -> dict[str, Findings]:
-    """Each series' result, by its UID. `headers_s` is the time that finding the study's files took.
-
-    The prior is looked for among the studies that are `done`.
-    """
-    start, timer = time.perf_counter() - headers_s, Timer({"read": headers_s})
-    selection = select(study, timer, analyzer.rules, device=analyzer.pipeline.device)
-    result = None
-    if selection.subject:
-        open_prior = partial(_prior, analyzer, selection.header, done)
-        result = analyzer.result(selection, timer, History(), open_prior, source_of(selection.subject))
-    by_series = {}
-    for series in sorted(study, key=lambda series: series is not selection.subject):
-        objects = []
-        if result and series is selection.subject:
-            findings = result.report.findings
-            objects = result.objects
-        else:
-            provenance = provenance_of(series.header, source_of(series))
-            findings = analyzer.not_analyzed(provenance, selection.excluded_series[series.uid])
-        if out:
-            _write_objects(objects, out / name_for(series.uid))
-        by_series[series.uid] = findings.with_timings(timer.seconds | {"total": time.perf_counter() - start})
-        if out:
-            (out / name_for(series.uid) / "findings.json").write_text(by_series[series.uid].to_json())
-    return by_series
+    analyzer: Analyzer, study: list[Series], sources: list[str], timer: Timer, open_prior: OpenPrior
+) -> list[SeriesResult]:
+    """A result for each series of one patient's study, in their order. `sources` says where each was read."""
+    provenances = [provenance_of(series.header, source) for series, source in zip(study, sources, strict=True)]
+    try:
+        selection = select(study, timer, analyzer.rules, device=analyzer.pipeline.device)
+        results = []
+        for series, provenance in zip(study, provenances, strict=True):
+            if series is selection.subject:
+                results.append(_result_of(analyzer, selection, provenance, timer, open_prior))
+            else:
+                results.append(SeriesResult(analyzer.not_analyzed(provenance, selection.excluded_series[series.uid])))
+    except Exception as error:
+        failure = _failure(error)
+        return [SeriesResult(analyzer.not_analyzed(provenance, failure)) for provenance in provenances]
+    return results
 
 
-def _write_objects(objects: list[Encoded], folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for stale in folder.iterdir():
-        if is_output_file(stale.name):
-            stale.unlink()
-    for encoded in objects:
-        (folder / f"{encoded.name}.dcm").write_bytes(encoded.data)
+def analyze_image(
+    analyzer: Analyzer, image: sitk.Image, provenance: Provenance | None = None, timer: Timer | None = None
+) -> SeriesResult:
+    provenance = provenance or Provenance()
+    timer = timer or Timer()
+    try:
+        scan = open_image(image, provenance, timer, analyzer.pipeline.device)
+        if isinstance(scan, NotAnalyzed):
+            return SeriesResult(analyzer.not_analyzed(provenance, scan))
+        analysis = analyzer.analyze(scan, timer)
+        files = _plain_files(analyzer, analysis, scan.source, scan.as_stored, timer)
+    except Exception as error:
+        return SeriesResult(analyzer.not_analyzed(provenance, _failure(error)))
+    return SeriesResult(analysis.findings.with_timings(timer.seconds), files)
 
 
-def source_of(series: Series) -> str:
-    """The folder that holds all of a series' files, or its one file."""
-    return os.path.commonpath([image.path.absolute() for image in series.images])
+def _result_of(
+    analyzer: Analyzer, selection: Selection, provenance: Provenance, timer: Timer, open_prior: OpenPrior
+) -> SeriesResult:
+    scan = selection.scan
+    if not analyzer.outputs:
+        if scan:
+            scan = replace(scan, provenance=replace(scan.provenance, source=provenance.source))
+            return SeriesResult(analyzer.analyze(scan, timer, open_prior).findings)
+        return SeriesResult(analyzer.not_analyzed(provenance, selection.excluded_series[provenance.series_uid or ""]))
+    result = analyzer.result(selection, timer, History(), open_prior, provenance.source)
+    findings = result.report.findings
+    files = {f"{encoded.name}.dcm": encoded.data for encoded in result.objects}
+    if scan and not findings.reason:
+        files |= _plain_files(
+            analyzer, Analysis(findings, dict(result.report.segments)), scan.source, scan.stack, timer
+        )
+    return SeriesResult(findings, files)
 
 
-def _prior(analyzer: Analyzer, header: Dataset, done: Sequence[Done] | None) -> Prior | str:
-    if done is None:
-        return SWITCHED_OFF
-    person, ours = person_of(header), scanned_at(header)
-    earlier = [
-        (findings.lungs_whole, theirs, at)
-        for at, (series, findings) in enumerate(done)
-        if ours
-        and patient_of(series.header)[0] == person.id
-        and (theirs := scanned_at(series.header))
-        and theirs < ours
-        and not conflict(person, person_of(series.header))
-    ]
-    if not earlier:
-        return NO_PRIOR
-    series, findings = done[max(earlier)[-1]]
-    return analyzer.open_prior([series], tracked_nodules(findings))
+def _plain_files(
+    analyzer: Analyzer, analysis: Analysis, analysed: Volume, source: Stack | Volume, timer: Timer
+) -> dict[str, bytes]:
+    """The outputs that are not DICOM."""
+    with timer("write"):
+        return {
+            output.file_name: resolve_name(output.writer)(analysis.segments, analysed, source)
+            for output in analyzer.outputs
+            if output.file_name
+        }
+
+
+def _failure(error: Exception) -> NotAnalyzed:
+    """One scan's failure must not end a cohort."""
+    log.error("analysis failed: %s", describe(error))
+    return NotAnalyzed(Reason.INTERNAL_ERROR, f"{trouble_of(error) or type(error).__name__} during the analysis")

@@ -1,6 +1,6 @@
 """`pulmonode analyze`: the pipeline on folders, without a server."""
 
-import time
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +11,6 @@ from pulmonode.plugin.cli.common import (
     Config,
     Model,
     console,
-    counted,
     print_table,
     printable,
     progress_bars,
@@ -20,13 +19,17 @@ from pulmonode.plugin.config.errors import UserError
 from pulmonode.schema.outputs import Output
 
 if TYPE_CHECKING:
+    from pulmonode.plugin.analysis.cohort import Outcome
     from pulmonode.schema.findings import Finding, Findings
 
-_UNREADABLE_SHOWN = 5
+_SAME_VERDICT_SHOWN = 8
 
 
 def analyze(
-    paths: Annotated[list[Path], typer.Argument(exists=True, help="DICOM files, or folders to search.")],
+    paths: Annotated[
+        list[Path],
+        typer.Argument(exists=True, help="DICOM, NIfTI, MetaImage, NRRD or zip files, or folders to search."),
+    ],
     out: Annotated[Path, typer.Option(file_okay=False, help="Results go to OUT/<SeriesInstanceUID>/.")],
     min_score: Annotated[
         float | None, typer.Option(min=0, max=1, help="List marks from this score on. 0 lists the best 100.")
@@ -38,11 +41,14 @@ def analyze(
         typer.Option("--object", help="What to write beside the SR and SEG. May be repeated. [default: key_images]"),
     ] = None,
     config: Config = None,
+    again: Annotated[bool, typer.Option("--again", help="Redo the results that OUT already holds.")] = False,
 ) -> None:
-    """Find the nodules in CT series on disk. Exits with 1 if a study could not be analysed."""
-    from pulmonode.dicom_node.series.files import find_series, walk
+    """Find the nodules in CT scans on disk. A stopped run goes on where it was.
+
+    Exits with 1 if a study could not be analysed.
+    """
     from pulmonode.plugin.analysis.analyzer import load_analyzer
-    from pulmonode.plugin.analysis.batch import Done, analyze_study, oldest_first
+    from pulmonode.plugin.analysis.cohort import Cohort
     from pulmonode.plugin.config.logs import silence_libraries
     from pulmonode.plugin.config.settings import load_settings
     from pulmonode.plugin.service import malloc_tuning
@@ -53,44 +59,60 @@ def analyze(
     malloc_tuning.reuse_memory()
     analyzer = load_analyzer(settings)
     malloc_tuning.settle()
-    out.mkdir(parents=True, exist_ok=True)
+    cohort = Cohort(analyzer, paths, out, priors=settings.priors.enabled, again=again)
+    statuses: Counter[str] = Counter()
+    resumed = 0
     troubled = False
-    done: list[Done] = []
     with progress_bars() as progress:
-        start, files = time.perf_counter(), list(walk(paths))
-        found = find_series(counted(files, "reading headers", progress))
-        file_s = (time.perf_counter() - start) / max(len(files), 1)
-        for path in found.unreadable[:_UNREADABLE_SHOWN]:
-            console(stderr=True).print(printable(f"warning: {path} is damaged or lacks its UIDs, and was left out"))
-        if more := found.unreadable[_UNREADABLE_SHOWN:]:
-            console(stderr=True).print(f"warning: so were {len(more)} more files")
-        if not found.studies:
-            raise UserError(f"there is no CT image among the {len(files)} files")
-        for study in counted(oldest_first(found.studies.values()), "analysing studies", progress):
-            by_series = analyze_study(
-                analyzer,
-                study,
-                out,
-                file_s * sum(len(series.images) for series in study),
-                done if settings.priors.enabled else None,
-            )
-            done += [(series, by_series[series.uid]) for series in study if not by_series[series.uid].reason]
-            statuses = {findings.status for findings in by_series.values()}
-            troubled |= "analyzed" not in statuses and statuses != {"skipped"}
-            for findings in by_series.values():
-                show_findings(findings)
-    console().print(f"Results are in {out}. {DISCLAIMER}")
-    raise typer.Exit(int(troubled))
+        for done, outcome in enumerate(cohort.outcomes(), 1):
+            show_outcome(outcome)
+            statuses.update(findings.status for findings in outcome.findings)
+            resumed += len(outcome.findings) if outcome.resumed else 0
+            troubled |= outcome.is_trouble
+            progress("analysing", done, max(cohort.inventory.size, done))
+    for row in cohort.left_over():
+        console(stderr=True).print(printable(f"warning: {row.source} was left out: {row.detail}"))
+    if not statuses:
+        files = sum(passed_over.count for passed_over in cohort.inventory.passed_over.values())
+        raise UserError(f"there is no CT image among the {files} files")
+    counts = [f"{count} {status}" for status, count in statuses.items()]
+    if resumed:
+        counts.append(f"{resumed} of them in an earlier run")
+    console().print(f"Series: {', '.join(counts)}.")
+    if sidecars := cohort.sidecars():
+        console().print(f"Other files among the scans, which are not DICOM: {sidecars}.")
+    console().print(f"Results are in {out}, with series.csv and nodules.csv. {DISCLAIMER}")
+    raise typer.Exit(int(troubled or cohort.lost_input()))
+
+
+def show_outcome(outcome: "Outcome") -> None:
+    """A verdict that many series of a study share is shown once."""
+    shown = Counter[object]()
+    for findings in sorted(outcome.findings, key=lambda findings: findings.reason is not None):
+        shown[findings.refusal] += 1
+        if shown[findings.refusal] <= _SAME_VERDICT_SHOWN:
+            show_findings(findings)
+    for count in shown.values():
+        if count > _SAME_VERDICT_SHOWN:
+            console().print(f"{count - _SAME_VERDICT_SHOWN} more series of this study have the same verdict.\n")
 
 
 def show_findings(findings: "Findings") -> None:
     out = console()
     out.print(printable(f"Series {findings.series_uid}"), style="bold")
+    about = {
+        "patient": findings.patient_id,
+        "accession": findings.accession_number,
+        "date": findings.study_date,
+        "series number": findings.series_number,
+        "from": findings.source,
+    }
+    out.print(printable(", ".join(f"{label} {value}" for label, value in about.items() if value is not None)))
     if findings.reason:
-        out.print(f"{findings.status} ({findings.reason}): {findings.detail}\n")
+        out.print(printable(f"{findings.status} ({findings.reason}): {findings.detail}"), end="\n\n")
         return
     for warning in findings.warnings:
-        out.print(f"Warning: {warning}", style="yellow")
+        out.print(printable(f"Warning: {warning}"), style="yellow")
     if findings.comparison:
         out.print(str(findings.comparison))
     if findings.guidance:

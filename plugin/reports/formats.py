@@ -11,9 +11,9 @@ from pulmonode.plugin.config.choices import Format
 from pulmonode.plugin.reports.shapes import TabularReport
 from pulmonode.plugin.reports.templating import STATIC, environment
 from pulmonode.schema import DISCLAIMER
+from pulmonode.text_files import inert
 
 MEDIA_TYPES = {Format.CSV: "text/csv", Format.JSON: "application/json", Format.HTML: "text/html"}
-_FORMULA_STARTS = frozenset("=+-@\t\r\n\uff1d\uff0b\uff0d\uff20")
 _PIECES_AT_ONCE = 500
 
 
@@ -41,13 +41,12 @@ def _csv(report: TabularReport) -> Iterator[str]:
             yield ("" if table is report.tables[0] else line([])) + line([table.title])
         yield line(table.columns)
         for row in table.rows:
-            yield line(map(_inert, row))
+            yield line(map(_cell, row))
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula. After an apostrophe it stays text."""
+def _cell(cell: Any) -> Any:
     if isinstance(cell, str):
-        return f"'{cell}" if cell[:1] in _FORMULA_STARTS or cell.lstrip()[:1] in _FORMULA_STARTS else cell
+        return inert(cell)
     return utc(cell) if isinstance(cell, datetime) else cell
 
 

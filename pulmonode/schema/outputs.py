@@ -18,6 +18,7 @@ class Output(StrEnum):
     GSPS = "gsps", "writers:write_gsps", "pr", "1.2.840.10008.5.1.4.1.1.11.1"
     PDF = "pdf", "writers:write_pdf", "doc", "1.2.840.10008.5.1.4.1.1.104.1"
     SR = "sr", "writers:write_sr", "sr", "1.2.840.10008.5.1.4.1.1.88.34"  # Last, after the SEG that it refers to.
+    NIFTI = "nifti", "label_map:write_label_map", "", "", "labels.nii.gz"
 
     writer: str
     kind: str

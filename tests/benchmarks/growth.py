@@ -15,12 +15,11 @@ import numpy as np
 from pulmonode.models.data.dataset import load
 from pulmonode.models.evaluation.composite import composites
 from pulmonode.plugin.analysis.analyzer import load_analyzer
-from pulmonode.plugin.analysis.batch import analyze_study
 from pulmonode.plugin.config.logs import silence_libraries
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.demo.phantom import slices
 from tests.pairs import Breath, scanned
-from tests.support import centers, save, study_in
+from tests.support import analyze_folder, centers, save
 
 DAYS = 365
 THICKNESSES_MM = (1.0, 1.25, 2.0, 2.5)
@@ -46,15 +45,13 @@ def make_pair(host, cubes, rng):
 
 
 def analyze_pair(analyzer, volumes):
-    done = []
     with tempfile.TemporaryDirectory() as scratch:
         for volume, day in zip(volumes, ("20210101", "20220101"), strict=True):
             images = slices(volume)
             for image in images:
                 image.StudyDate = day
-            study = study_in(save(images, Path(scratch, day)))
-            done.append((study[0], *analyze_study(analyzer, study, Path(scratch, "out"), 0, done).values()))
-    return [findings.to_dict() for _, findings in done]
+            save(images, Path(scratch, day))
+        return [findings.to_dict() for findings in analyze_folder(analyzer, Path(scratch)).values()]
 
 
 def score(truth, earlier, later, counts, errors):

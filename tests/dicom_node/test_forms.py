@@ -11,9 +11,18 @@ from pydicom.encaps import encapsulate, get_frame
 from pulmonode.dicom_node.series.pixels import decode, is_lossy
 from pulmonode.dicom_node.series.stacks import build_stack, find_fault
 from pulmonode.models.imaging.volume import Volume, upright
-from pulmonode.plugin.analysis.batch import analyze_study
 from tests.dicom_node import forms
-from tests.support import NODULES_0003, centers, dciodvfy_errors, nearest_mm, program, run, save, study_in
+from tests.support import (
+    NODULES_0003,
+    analyze_folder,
+    centers,
+    dciodvfy_errors,
+    nearest_mm,
+    program,
+    run,
+    save,
+    study_in,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -39,7 +48,7 @@ def clean(few, tmp_path):
 @pytest.fixture(scope="module")
 def reference(analyzer, _real_images, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reference")
-    (summary,) = analyze_study(analyzer, study_in(save(_real_images, folder / "ct")), folder, 0).values()
+    (summary,) = analyze_folder(analyzer, save(_real_images, folder / "ct"), folder).values()
     return summary.to_dict()
 
 
@@ -110,7 +119,7 @@ def test_twelve_bit_lossy_jpeg_is_read_and_flagged(clean, tmp_path):
 @pytest.mark.parametrize("form", forms.ANALYZED)
 def test_these_forms_give_the_same_findings_in_valid_objects(form, real_images, reference, analyzer, tmp_path):
     images = form(real_images)
-    (findings,) = analyze_study(analyzer, study_in(save(images, tmp_path / "ct")), tmp_path, 0).values()
+    (findings,) = analyze_folder(analyzer, save(images, tmp_path / "ct"), tmp_path).values()
     summary = findings.to_dict()
     assert summary["warnings"] == []
     for truth in NODULES_0003:

@@ -4,11 +4,11 @@ from pydicom import dcmread
 from pydicom.sr.codedict import codes
 
 from pulmonode.plugin.analysis.analyzer import Analyzer
-from pulmonode.plugin.analysis.batch import analyze_study
 from pulmonode.plugin.demo import phantom
 from tests.support import (
     NODULES_0003,
     PULMONODE,
+    analyze_folder,
     centers,
     comments,
     dciodvfy_errors,
@@ -17,7 +17,6 @@ from tests.support import (
     run,
     save,
     shared,
-    study_in,
 )
 
 
@@ -26,7 +25,7 @@ def analyze(analyzer, tmp_path):
     """Analyse images, and return the first one's findings.json and result folder."""
 
     def analyze(images, analyzer=analyzer):
-        summaries = analyze_study(analyzer, study_in(save(images, tmp_path / "ct")), tmp_path / "out", 0)
+        summaries = analyze_folder(analyzer, save(images, tmp_path / "ct"), tmp_path / "out")
         return summaries[images[0].SeriesInstanceUID].to_dict(), tmp_path / "out" / images[0].SeriesInstanceUID
 
     return analyze
@@ -105,13 +104,13 @@ def test_no_lungs_is_skipped_without_a_report(analyze):
 
 def test_a_fault_of_ours_is_a_failure_that_quotes_nothing(analyze, analyzer, chest_images, monkeypatch, caplog):
     def fail(*_):
-        raise MemoryError(str(chest_images[0].PatientName))
+        raise ValueError(str(chest_images[0].PatientName))
 
     monkeypatch.setattr(type(analyzer.pipeline), "nodules", fail)
     summary, folder = analyze(chest_images)
     assert (summary["status"], summary["reason"]) == ("failed", "internal_error")
     assert "NOT ANALYZED" in comments(dcmread(folder / "sr.dcm"))
-    assert "MemoryError" in caplog.text
+    assert "ValueError" in caplog.text
     assert "Phantom" not in caplog.text
 
 
@@ -127,7 +126,7 @@ def test_a_second_run_leaves_no_stale_segmentation(analyze, analyzer, chest_imag
 def test_a_uid_is_not_trusted_as_a_path(analyzer, chest_images, tmp_path):
     for image in chest_images[:2]:
         image.SeriesInstanceUID = "../escaped"
-    analyze_study(analyzer, study_in(save(chest_images[:2], tmp_path / "ct")), tmp_path / "out", 0)
+    analyze_folder(analyzer, save(chest_images[:2], tmp_path / "ct"), tmp_path / "out")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["ct", "out"]
     assert [summary["reason"] for summary in read_findings(tmp_path / "out").values()] == ["not_a_volume"]
 

@@ -5,9 +5,8 @@ from datetime import datetime
 
 import pytest
 
-from pulmonode.plugin.analysis.batch import analyze_study
 from pulmonode.schema.findings import Findings
-from tests.support import save, study_in
+from tests.support import analyze_folder, save
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +15,7 @@ def analysed(analyzer, new_study, tmp_path_factory):
     images = new_study(PatientID="Ö-7", AccessionNumber="", SeriesNumber=12, SpecificCharacterSet="ISO_IR 192")
     for number, image in enumerate(reversed(images), 101):
         image.InstanceNumber = number
-    (findings,) = analyze_study(analyzer, study_in(save(images, folder / "ct")), folder / "out", 0).values()
+    (findings,) = analyze_folder(analyzer, save(images, folder / "ct"), folder / "out").values()
     return findings, images, folder
 
 
