@@ -5,14 +5,20 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from threading import Lock
+from typing import TYPE_CHECKING, TypeAlias
 
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.schema.findings import Findings
+from pulmonode.schema.outputs import Output
+
+if TYPE_CHECKING:
+    import SimpleITK
 
 PathLike = str | os.PathLike[str]
-Source = PathLike | Iterable[PathLike]
+Source: TypeAlias = "PathLike | Iterable[PathLike] | SimpleITK.Image"
 
 _one_at_a_time = Lock()
 
@@ -67,15 +73,34 @@ class Analyzer:
         A series that cannot be analysed is no error: its `status` and `reason` say so.
         """
         with _quietly():
+            import SimpleITK
+
             from pulmonode.plugin.analysis.cohort import Cohort
 
             folder = None if out is None else Path(out)
+            if isinstance(source, SimpleITK.Image):
+                return [self._analyze_image(source, folder)]
             cohort = Cohort(self._analyzer, _existing_paths(source), folder, priors=self._settings.priors.enabled)
             results = cohort.findings()
             if not results:
                 raise UserError("there is no CT image among the files")
             # Input that could not be read may have been a scan, so it must not pass in silence.
             return results + [row for row in cohort.left_over() if row.status != "skipped" and cohort.lost_input()]
+
+    def _analyze_image(self, image: "SimpleITK.Image", out: Path | None) -> Findings:
+        """An image has no name, so its files go straight into `out`."""
+        from pulmonode.plugin.analysis.batch import analyze_image
+
+        result = analyze_image(self._analyzer if out else replace(self._analyzer, outputs=()), image)
+        if out:
+            out.mkdir(parents=True, exist_ok=True)
+            for output in Output:
+                if output.file_name:  # An earlier image's label map must not lie beside these findings.
+                    (out / output.file_name).unlink(missing_ok=True)
+            for name, data in result.files.items():
+                (out / name).write_bytes(data)
+            (out / "findings.json").write_text(result.findings.to_json())
+        return result.findings
 
 
 def analyze(
@@ -88,12 +113,12 @@ def analyze(
     objects: str | Iterable[str] | None = None,
     config: PathLike | None = None,
 ) -> list[Findings]:
-    """The findings of each series at or below a path. Each call loads the model; an `Analyzer` keeps it."""
+    """The findings of each series below a path, or of an image. Each call loads the model; `Analyzer` keeps it."""
     analyzer = Analyzer(min_score=min_score, device=device, model=model, objects=objects, config=config)
     return analyzer.analyze(path, out=out)
 
 
-def _existing_paths(source: Source) -> list[Path]:
+def _existing_paths(source: PathLike | Iterable[PathLike]) -> list[Path]:
     given = [source] if isinstance(source, str | os.PathLike) else source
     paths = [Path(path).expanduser() for path in given]
     for path in paths:

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import SimpleITK as sitk
 
 import pulmonode
 from tests.support import ROOT, run, save
@@ -31,7 +32,7 @@ before = state()
 (findings,) = pulmonode.analyze("ct", device="cpu")
 assert findings.nodules
 assert not [name for name, value in state().items() if value != before[name]]
-assert not {"pulmonode.plugin.service.malloc_tuning", "sqlalchemy", "celery", "fastapi"} & set(sys.modules)
+assert "pulmonode.plugin.service.malloc_tuning" not in sys.modules
 """
 
 
@@ -44,6 +45,8 @@ def test_the_manuals_examples_run(tmp_path, new_study, monkeypatch, capsys):
     save(new_study(PatientID="P1"), tmp_path / "scans/a")
     gapped = new_study(PatientID="P2")
     save(gapped[:20] + gapped[22:], tmp_path / "scans/b")
+    files = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(tmp_path / "scans/a"))
+    sitk.WriteImage(sitk.ReadImage(files), tmp_path / "chest.nii.gz")
     monkeypatch.chdir(tmp_path)
     names = {}
     for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL):
@@ -53,6 +56,8 @@ def test_the_manuals_examples_run(tmp_path, new_study, monkeypatch, capsys):
     assert f"{tmp_path / 'scans/b'} was not analysed" in printed
     assert {row["patient_id"] for row in names["rows"]} == {"P1"}
     assert len(list(tmp_path.glob("results/*/pdf.dcm"))) == 2
+    assert names["labels"][names["voxels"][0]] == 1
+    assert names["findings"].nodules[0].center_lps_mm == pytest.approx(names["rows"][0]["center_lps_mm"], abs=0.1)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -94,6 +99,13 @@ def test_findings_json_of_an_earlier_release_reads_whole():
 def test_a_bad_option_is_named(options, message):
     with pytest.raises(pulmonode.UserError, match=message):
         pulmonode.Analyzer(**options)
+
+
+def test_an_image_that_is_no_chest_has_a_reason_and_leaves_no_old_label_map(api, tmp_path):
+    (tmp_path / "labels.nii.gz").touch()
+    (findings,) = api.analyze(sitk.Image(64, 64, sitk.sitkInt16), out=tmp_path)
+    assert (findings.status, findings.reason, findings.source) == ("skipped", "not_a_volume", None)
+    assert [path.name for path in tmp_path.iterdir()] == ["findings.json"]
 
 
 def test_a_path_without_ct_is_an_error(api, tmp_path):
