@@ -1,6 +1,7 @@
 """`pulmonode serve` in a process of its own."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ from sqlalchemy import text
 from pulmonode.plugin.config.settings import load_settings
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.demo.peers import free_port, push
-from tests.support import PULMONODE, run, wait_for
+from tests.support import PULMONODE, ROOT, run, wait_for
 
 
 def toml(value):
@@ -18,8 +19,14 @@ def toml(value):
     return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value, default=str)
 
 
+def with_dead_gpu(folder):
+    """An environment in which the first worker fails every analysis, until its process is replaced."""
+    path = os.pathsep.join(filter(None, [str(ROOT / "tests/dead_gpu"), os.environ.get("PYTHONPATH")]))
+    return os.environ | {"PYTHONPATH": path, "DEAD_GPU_MARKER": str(folder / "dead-gpu")}
+
+
 class Service:
-    def __init__(self, folder, *options, command=PULMONODE, port=None, **settings):
+    def __init__(self, folder, *options, command=PULMONODE, port=None, env=None, **settings):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.data, self.log = folder, folder / "data", folder / "service.log"
         self.port, self.config = port or free_port(), folder / "settings.toml"
@@ -29,11 +36,14 @@ class Service:
         self.command = [*command, "serve", *self.options, "--port", self.port, *options]
         self.config.write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()))
         self.database = Database(load_settings(self.config, self.data))
+        self.env = env
         self.log.touch()
 
     def start(self):
         with self.log.open("a") as log:
-            self.process = subprocess.Popen([str(part) for part in self.command], stderr=log, cwd=self.folder)
+            self.process = subprocess.Popen(
+                [str(part) for part in self.command], stderr=log, cwd=self.folder, env=self.env
+            )
 
     def __enter__(self):
         starts = self.log.read_text().count("is listening")

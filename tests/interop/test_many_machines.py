@@ -9,8 +9,10 @@ from alembic.migration import MigrationContext
 from pulmonode.plugin.db.tables import Base
 from tests.interop.faults import fault_run
 from tests.interop.servers import Postgres, RabbitMq
-from tests.service import Service
+from tests.service import Service, with_dead_gpu
 from tests.support import PULMONODE, next_result, program, run
+
+IDLE_LIMIT = "idle_in_transaction_session_timeout"
 
 
 @pytest.mark.parametrize("shared", [False, True], ids=["one_machine", "postgres_and_redis"])
@@ -22,17 +24,24 @@ def test_faults_lose_nothing(shared, new_study, tmp_path):
     assert counts["studies"] == series
 
 
-def test_a_separate_worker_on_postgres_and_rabbitmq(new_study, pacs, tmp_path):
+def test_a_separate_worker_on_postgres_and_rabbitmq_restarts_itself_when_its_gpu_fails(new_study, pacs, tmp_path):
     with Postgres() as postgres, RabbitMq() as rabbit:
-        settings = {"database_url": postgres.url, "broker_url": rabbit.url, "local_worker": False}
+        settings = {
+            "database_url": postgres.url + "?options=-c%20work_mem%3D7MB",
+            "broker_url": rabbit.url,
+            "local_worker": False,
+        }
         with Service(tmp_path, "--send-to", pacs.destination, **settings) as service:
-            with subprocess.Popen([*PULMONODE, "worker", *map(str, service.options)]) as worker:
+            with subprocess.Popen(
+                [*PULMONODE, "worker", *map(str, service.options)], env=with_dead_gpu(tmp_path)
+            ) as worker:
                 try:
                     service.push(new_study())
                     assert set(next_result(pacs)) == {"SR", "SEG", "OT"}
                 finally:
                     worker.terminate()
             assert worker.returncode == 0
+            assert [event["why"] for event in service.events("wait")] == ["GPU failing"]
             assert "r1 analyzed" in service.cli("jobs", "list").stdout
             asked = ["-S", "-k", "QueryRetrieveLevel=STUDY", "-k", "ModalitiesInStudy", "-k", "StudyDate=19990101-"]
             assert (
@@ -43,6 +52,8 @@ def test_a_separate_worker_on_postgres_and_rabbitmq(new_study, pacs, tmp_path):
             assert "postgresql" in report and "guest:guest" not in report
             with service.database.engine.connect() as connection:
                 assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+                shown = [connection.exec_driver_sql(f"SHOW {name}").scalar() for name in ("work_mem", IDLE_LIMIT)]
+                assert shown == ["7MB", "1min"]
         for change in ("UPDATE audit_event SET actor = 'X'", "DELETE FROM audit_event", "TRUNCATE audit_event"):
             with pytest.raises(psycopg.Error, match="append-only"), psycopg.connect(postgres.url) as connection:
                 connection.execute(change)
