@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,7 +60,7 @@ def rows_below(
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if any(cells):
+            if any(cells) and not cells[0].startswith("```"):  # A table that was pasted from a chat has a fence.
                 yield header.line_number + reader.line_num, cells
     except csv.Error as cause:
         raise error(f"{name}, line {header.line_number + reader.line_num} is not CSV: is a quote left open?") from cause
@@ -68,3 +69,8 @@ def rows_below(
 def inert(cell: str) -> str:
     """A spreadsheet would run text that starts like a formula. After an apostrophe it stays text."""
     return f"'{cell}" if cell[:1] in _FORMULA_STARTS or cell.lstrip()[:1] in _FORMULA_STARTS else cell
+
+
+def unwrapped(cell: str) -> str:
+    """Spreadsheets keep text as it is by writing '007 or ="007"."""
+    return re.sub(r'^="(.*)"$', r"\1", cell).removeprefix("'")

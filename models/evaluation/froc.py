@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import special
 
 from pulmonode.models.data.dataset import Labels
 from pulmonode.models.imaging.volume import Bools, Floats
@@ -11,6 +13,7 @@ from pulmonode.models.imaging.volume import Bools, Floats
 RATES = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 MAX_MARKS = 100
 MISSED = -np.inf
+_Z = 1.96
 
 
 @dataclass(frozen=True)
@@ -71,3 +74,33 @@ def bootstrap(nodule_scores: Sequence[Floats], false_scores: Sequence[Floats], d
             for _ in range(draws)
         ]
     )
+
+
+def interval(draws: Floats, share: float, count: int) -> list[float]:
+    """A 95% interval for a share of `count` nodules, from its bootstrap draws.
+
+    Draws from a few nodules are all alike, so it is never narrower than Wilson's interval for that count.
+    """
+    middle = (share + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
+    reach = _Z * np.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2)) / (1 + _Z**2 / count)
+    low, high = np.percentile(draws, (2.5, 97.5))
+    return [float(max(min(low, middle - reach), 0)), float(min(max(high, middle + reach), 1))]
+
+
+def share_interval(hits: NDArray[np.intp], totals: NDArray[np.intp]) -> list[float]:
+    """The same from each patient's counts."""
+    drawn = _drawn(len(hits))
+    return interval(hits[drawn].sum(axis=1) / totals[drawn].sum(axis=1), hits.sum() / totals.sum(), int(totals.sum()))
+
+
+def rate_interval(counts: NDArray[np.intp]) -> list[float]:
+    """A 95% interval for the mean of each scan's count, never narrower than the exact one for a Poisson count."""
+    low, high = np.percentile(counts[_drawn(len(counts))].mean(axis=1), (2.5, 97.5))
+    total = counts.sum()
+    exact_low = special.gammaincinv(total, 0.025) / len(counts) if total else 0
+    exact_high = special.gammaincinv(total + 1, 0.975) / len(counts)
+    return [float(min(low, exact_low)), float(max(high, exact_high))]
+
+
+def _drawn(count: int, draws: int = 1000) -> NDArray[np.int64]:
+    return np.random.default_rng(0).integers(count, size=(draws, count))

@@ -97,10 +97,11 @@ class Cohort:
         finally:
             self._write_tables(self._folders, names)
 
-    def findings(self) -> list[Findings]:
+    def findings(self, progress: Callable[[int, int], None] = lambda done, total: None) -> list[Findings]:
         """The last word on each series and volume."""
         latest = {}
-        for outcome in self.outcomes():
+        for done, outcome in enumerate(self.outcomes(), 1):
+            progress(done, max(done, self.inventory.size))
             for findings in outcome.findings:
                 latest[findings.study_uid or findings.source, findings.series_uid] = findings
         return list(latest.values())

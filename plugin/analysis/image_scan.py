@@ -5,10 +5,12 @@ import math
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 import torch
+from numpy.typing import NDArray
 
 from pulmonode.dicom_node.series.hounsfield import find_misplaced
 from pulmonode.dicom_node.series.stack import MAX_HELD_VOXELS
@@ -73,11 +75,16 @@ def checked_volume(image: sitk.Image) -> Volume | NotAnalyzed:
     while image.GetDimension() > 3:
         image = image[..., 0]
     sample = sitk.GetArrayViewFromImage(image)[::2, ::4, ::4]
-    if sample.min() >= 0 and (sample % 1 == 0).all() and len(np.unique(sample)) <= _MAX_LABELS:
+    if is_label_map(sitk.GetArrayViewFromImage(image)):
         return NotAnalyzed(Reason.NOT_CT, "a label map")
     volume = to_volume(image)
     declared = f"in values from {np.nanmin(sample):g} to {np.nanmax(sample):g}"
     return find_misplaced(volume.hu[::2, ::4, ::4], declared) or volume
+
+
+def is_label_map(values: NDArray[Any]) -> bool:
+    sample = values[::2, ::4, ::4]
+    return bool(sample.min() >= 0 and (sample % 1 == 0).all() and len(np.unique(sample)) <= _MAX_LABELS)
 
 
 def _find_unfit(size: tuple[int, ...], spacing_mm: tuple[float, ...]) -> NotAnalyzed | None:

@@ -6,11 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-from pulmonode.plugin.cli.common import Device, Model, console, print_table, progress_bars
+from pulmonode.plugin.cli.common import Device, Model, console, print_table, printable, progress_bars
 from pulmonode.plugin.cli.prepare import Excluded, Nodules
 from pulmonode.plugin.config.errors import UserError
 
 app = typer.Typer(help="Score a model, or a file of marks, by LUNA16's rules.", no_args_is_help=True)
+
+_FEW_SCANS = 8
+_FEW_NODULES = 30
 
 DatasetFolder = Annotated[Path, typer.Argument(exists=True, file_okay=False, help="From `pulmonode prepare`.")]
 Fold = Annotated[int, typer.Option(min=0, max=9, help="The fold of patients that is held out.")]
@@ -33,18 +36,33 @@ def evaluate_marks(
         Path, typer.Argument(exists=True, dir_okay=False, help="CSV: seriesuid, coordX, coordY, coordZ, probability.")
     ],
     nodules: Nodules,
-    series: Annotated[Path, typer.Option(exists=True, dir_okay=False, help="The scans to score, one UID a line.")],
     out: Out,
+    series: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="The scans to score. [default: the series.csv beside MARKS]"),
+    ] = None,
     excluded: Excluded = None,
 ) -> None:
-    """Score a file of marks in LUNA16's submission format."""
-    from pulmonode.models.data.luna_csv import Reference, read_list, read_points
-    from pulmonode.models.evaluation.detection import mark_figures
+    """Score a file of marks: the nodules.csv of `analyze`, or a submission to LUNA16."""
+    import numpy as np
 
-    points, listed = read_points(marks, "probability"), read_list(series)
-    if not points.keys() & listed:
+    from pulmonode.models.data.luna_csv import Reference, read_list, read_points
+    from pulmonode.models.evaluation.marks import MarkedScan, mark_figures
+
+    series = series or marks.with_name("series.csv")
+    if not series.exists():
+        raise UserError("list the scans to score with --series: those without marks count too")
+    points = read_points(marks, "probability")
+    listed = read_list(series)
+    reference = Reference(nodules, excluded)
+    if not listed or (points and not points.keys() & listed):
         raise UserError(f"no seriesuid in {marks} is listed in {series}")
-    _report(mark_figures(points, Reference(nodules, excluded), listed), out)
+    if not reference.nodules.keys() & listed:
+        raise UserError(f"no seriesuid in {nodules} is listed in {series}")
+    figures = mark_figures([MarkedScan(uid, points.get(uid, np.empty((0, 4))), reference[uid]) for uid in listed])
+    if others := len(reference.nodules.keys() - listed):
+        figures["notes"] = [f"{others} series in {nodules} are not among the scans, or were not analysed."]
+    report_figures(figures, out)
 
 
 def report_model(dataset: Path, models: dict[int, Path], device: str, out: Path) -> None:
@@ -66,29 +84,18 @@ def report_model(dataset: Path, models: dict[int, Path], device: str, out: Path)
             compared += measurement.compare(pipeline, validation)
     figures = {"model_version": ", ".join(pipeline.version for pipeline in pipelines.values())}
     figures |= detection.model_figures(trial, median(pipeline.min_score for pipeline in pipelines.values()))
-    _report(figures | ({"measurement": measurement.measurement_figures(compared)} if compared else {}), out)
+    report_figures(figures | ({"measurement": measurement.measurement_figures(compared)} if compared else {}), out)
     plots.plot_worst(trial, out)
 
 
-def _report(figures: dict[str, Any], out: Path) -> None:
+def report_figures(figures: dict[str, Any], out: Path) -> None:
     from pulmonode.models.evaluation.plots import plot_froc
 
     out.mkdir(parents=True, exist_ok=True)
     (out / "figures.json").write_text(json.dumps(figures, indent=2) + "\n")
-    plot_froc(figures, out / "froc.png")
-    print_table(
-        f"Sensitivity by false marks a scan, on {figures['scans']} scans",
-        ["", "Nodules", "1/8", "1/4", "1/2", "1", "2", "4", "8", "Mean, 1/4 to 8"],
-        (
-            [
-                name,
-                c["nodules"],
-                *map(_cell, c["sensitivity"]),
-                _cell({"value": c["mean"], "interval": c["mean_interval"]}),
-            ]
-            for name, c in figures["froc"].items()
-        ),
-    )
+    if figures["froc"]:
+        plot_froc(figures, out / "froc.png")
+        _print_froc(figures)
     if in_cubes := figures.get("nodules_in_cubes"):
         console().print(f"This is a composite FROC: {in_cubes} of the nodules are cubes set into the whole scans.\n")
     for section in ("counts", "operating_point", "stages", "measurement"):
@@ -97,7 +104,23 @@ def _report(figures: dict[str, Any], out: Path) -> None:
             print_table("", [_words(section), ""], rows)
     if bands := figures.get("calibration"):
         print_table("Calibration", map(_words, bands[0]), (map(_cell, band.values()) for band in bands))
+    for note in figures.get("notes", []):
+        console().print(printable(note), style="yellow")
     console().print(f"Wrote figures.json and the plots to {out}")
+
+
+def _print_froc(figures: dict[str, Any]) -> None:
+    rows = []
+    for name, curve in figures["froc"].items():
+        mean = _cell({"value": curve["mean"], "interval": curve["mean_interval"]})
+        rows.append([name, curve["nodules"], *map(_cell, curve["sensitivity"]), mean])
+    columns = ["", "Nodules", "1/8", "1/4", "1/2", "1", "2", "4", "8", "Mean, 1/4 to 8"]
+    print_table(f"Sensitivity by false marks a scan, on {figures['scans']} scans", columns, rows)
+    if figures["scans"] < _FEW_SCANS or figures["nodules"] < _FEW_NODULES:
+        console().print(
+            f"{figures['scans']} scans with {figures['nodules']} nodules say little about a model: "
+            "go by the 95% intervals in brackets.\n"
+        )
 
 
 def _words(key: str) -> str:

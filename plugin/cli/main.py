@@ -6,7 +6,20 @@ from typing import Annotated
 import typer
 
 from pulmonode import __version__
-from pulmonode.plugin.cli import analyze, audit, demo, doctor, evaluate, jobs, pacs, prepare, serve, train, users
+from pulmonode.plugin.cli import (
+    analyze,
+    audit,
+    demo,
+    doctor,
+    evaluate,
+    jobs,
+    pacs,
+    prepare,
+    serve,
+    train,
+    users,
+    validate,
+)
 from pulmonode.plugin.cli.errors import explain
 from pulmonode.plugin.service import malloc_tuning
 
@@ -21,6 +34,7 @@ app.command()(serve.serve)
 app.command()(serve.worker)
 app.command()(doctor.doctor)
 app.command()(analyze.analyze)
+app.command()(validate.validate)
 app.command()(demo.demo)
 app.add_typer(pacs.app, name="pacs")
 app.add_typer(jobs.app, name="jobs")

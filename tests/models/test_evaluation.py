@@ -73,6 +73,8 @@ def test_a_cube_is_set_where_its_surroundings_match():
         f"{HEADER}\n1.2,-1.5,2,3,4",
         f"\ufeffMarks, March\r\n\r\n{HEADER.upper()},,\r\n,,,,\r\n 1.2 , -1.5, 2, 3, 4,,\r\n",
         f"{HEADER.replace(',', ';')}\n1.2;-1,5;2;3;4",
+        f'{HEADER}\n,mm,mm,mm,mm\n1.2,"-1,5",2,3,4 mm\nTotal,-1.5,2,3,4',
+        "SeriesInstanceUID,x_mm,y_mm,z_mm,Diameter\n'1.2,-1.5,2,3,4",
         "note\tDiameter (mm)\tcoordZ\tcoordY\tcoordX\tSeries UID\nx\t4\t3\t2\t\N{MINUS SIGN}1.5\t1.2",
     ],
 )
@@ -89,6 +91,7 @@ def test_tables_read_as_spreadsheets_save_them(tmp_path, text):
         ("a,b", "needs a header"),
         (f"{HEADER}\n1.2,1,,3,4", "line 2: coordY"),
         (f"{HEADER}\n1.2,1,5,2,3,4", "more cells"),
+        (f'{HEADER}\n1.2,1,2,"1,190",4', "line 2: coordZ"),
     ],
 )
 def test_a_bad_table_names_the_line(tmp_path, text, message):

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from pulmonode.plugin.config.errors import UserError
-from pulmonode.text_files import DELIMITERS, Header, column_key, find_header, read_text, rows_below
+from pulmonode.text_files import DELIMITERS, Header, column_key, find_header, read_text, rows_below, unwrapped
 
 # The most exact column of a table is used.
 _COLUMNS = {
@@ -23,7 +23,7 @@ def read_criteria(path: Path) -> list[dict[str, str]]:
     keyword, column = _best_column(header.keys) or ("AccessionNumber", 0)
     values = []
     for line_number, row in rows_below(header, lines, path, UserError):
-        cells = [_unwrapped(cell) for cell in row]
+        cells = [unwrapped(cell) for cell in row]
         place = f"{path}, line {line_number}"
         if not any(cells):
             continue
@@ -47,8 +47,3 @@ def _best_column(keys: list[str]) -> tuple[str, int] | None:
             if key in names:
                 return keyword, column
     return None
-
-
-def _unwrapped(cell: str) -> str:
-    """Spreadsheets keep leading zeros by writing '007 or ="007"."""
-    return re.sub(r'^="(.*)"$', r"\1", cell).removeprefix("'")
