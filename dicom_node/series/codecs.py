@@ -21,7 +21,9 @@ from pulmonode.dicom_node.series.numbers import whole_number
 
 _PIXEL_DATA = (0x7FE0, 0x0010)
 _UNDEFINED_LENGTH = 0xFFFFFFFF
-_START_OF_FRAME = {0xC0, 0xC1, 0xC2, 0xC3, 0xC5, 0xC6, 0xC7, 0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF, 0xF7}
+_JPEG_LS_FRAME = 0xF7
+_START_OF_FRAME = {0xC0, 0xC1, 0xC2, 0xC3, 0xC5, 0xC6, 0xC7, 0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF, _JPEG_LS_FRAME}
+_JPEG_START = b"\xff\xd8"
 _JPEG_2000_START = b"\xff\x4f\xff\x51"
 
 
@@ -34,6 +36,7 @@ class _Declared(NamedTuple):
     columns: int
     components: int
     precision: int
+    decode: Callable[[bytes], NDArray[Any]]
 
 
 def read_stored(frame: Frame) -> NDArray[Any]:
@@ -64,7 +67,8 @@ def _read_length(file: BinaryIO, header: Dataset) -> int:
     start = file.read(8)
     if len(start) < 8 or struct.unpack(f"{order}HH", start[:4]) != _PIXEL_DATA:
         raise UndecodableFrame("there is no PixelData")
-    is_explicit = start[4:] in (b"OB\0\0", b"OW\0\0", b"UN\0\0") and not header.original_encoding[0]
+    # The transfer syntax may be wrong about this. As a length, each of these would be odd, which none is.
+    is_explicit = start[4:] in (b"OB\0\0", b"OW\0\0", b"UN\0\0")
     return int(struct.unpack(f"{order}I", file.read(4) if is_explicit else start[4:])[0])
 
 
@@ -83,25 +87,19 @@ def _decode(stream: bytes, syntax: str, shape: tuple[int, int], word: np.dtype[A
         room = shape[0] * shape[1] * word.itemsize
         planes = imagecodecs.dicomrle_decode(stream, word, out=bytearray(room))
         return np.frombuffer(planes, word).reshape(shape), 8 * word.itemsize
-    decode: Callable[[bytes], NDArray[Any]]
-    if syntax in uid.JPEG2000TransferSyntaxes:
-        stream = stream[max(stream.find(_JPEG_2000_START), 0) :]
+    if stream.startswith(_JPEG_START):
+        declared = _jpeg_size(stream)
+    elif _JPEG_2000_START in stream:
+        stream = stream[stream.index(_JPEG_2000_START) :]  # Some scanners wrap it as a JP2 file.
         declared = _jpeg_2000_size(stream)
-        decode = imagecodecs.jpeg2k_decode
-    elif syntax in uid.JPEGLSTransferSyntaxes:
-        declared = _jpeg_size(stream)
-        decode = imagecodecs.jpegls_decode
-    elif syntax in uid.JPEGTransferSyntaxes:
-        declared = _jpeg_size(stream)
-        decode = imagecodecs.jpeg8_decode
     else:
-        raise UndecodableFrame(f"the transfer syntax {syntax[:64]} is not supported")
+        raise UndecodableFrame(f"the frame is no JPEG, JPEG-LS or JPEG 2000; its transfer syntax is {syntax[:64]}")
     if (declared.rows, declared.columns, declared.components) != (*shape, 1):
         raise UndecodableFrame(
             f"the compressed frame declares {declared.rows} x {declared.columns} x {declared.components} values, "
             f"and the header {shape[0]} x {shape[1]}"
         )
-    return decode(stream).reshape(shape), declared.precision
+    return declared.decode(stream).reshape(shape), declared.precision
 
 
 def _jpeg_size(stream: bytes) -> _Declared:
@@ -111,18 +109,19 @@ def _jpeg_size(stream: bytes) -> _Declared:
         marker = stream[offset + 1]
         if marker in _START_OF_FRAME:
             precision, rows, columns, components = struct.unpack_from(">BHHB", stream, offset + 4)
-            return _Declared(rows, columns, components, precision)
+            decode = imagecodecs.jpegls_decode if marker == _JPEG_LS_FRAME else imagecodecs.jpeg8_decode
+            return _Declared(rows, columns, components, precision, decode)
         is_fill = marker == 0xFF
         offset += 1 if is_fill else 2 + struct.unpack_from(">H", stream, offset + 2)[0]
     raise UndecodableFrame("the compressed frame does not declare its size")
 
 
 def _jpeg_2000_size(stream: bytes) -> _Declared:
-    if not stream.startswith(_JPEG_2000_START) or len(stream) < 43:
+    if len(stream) < 43:
         raise UndecodableFrame("the compressed frame does not declare its size")
     right, bottom, left, top = struct.unpack_from(">4I", stream, 8)
     components, depth = struct.unpack_from(">HB", stream, 40)
-    return _Declared(bottom - top, right - left, components, (depth & 0x7F) + 1)
+    return _Declared(bottom - top, right - left, components, (depth & 0x7F) + 1, imagecodecs.jpeg2k_decode)
 
 
 def _stored_bits(words: NDArray[Any], header: Dataset, precision: int) -> NDArray[Any]:

@@ -22,15 +22,15 @@ _MIN_PADDING_HU = -900
 
 def to_hu(stored: NDArray[Any], frame: Frame) -> NDArray[np.int16]:
     header = frame.image.header
-    padding = value(header, "PixelPaddingValue")
-    # Some files declare a padding value that they never pad with, and that tissue has too.
-    is_padded = isinstance(padding, int) and stored[0, 0] == padding
+    declared = (value(header, keyword) for keyword in ("PixelPaddingValue", "PixelPaddingRangeLimit"))
+    padding = sorted(limit for limit in declared if isinstance(limit, int))
     values = stored
     if not frame.has_rescale and value(header, "ModalityLUTSequence"):
         values = apply_modality_lut(stored.astype(np.int32), header)
     hu = _rescale(values, frame.slope, frame.intercept)
-    if is_padded:
-        hu[stored == padding] = AIR_HU
+    # Some files declare a padding value that they never pad with, and that tissue has too.
+    if padding and padding[0] <= int(stored[0, 0]) <= padding[-1]:
+        hu[(stored >= padding[0]) & (stored <= padding[-1])] = AIR_HU
     elif hu[0, 0] > _MIN_PADDING_HU:
         _clear_corners(hu)
     return hu
@@ -52,8 +52,7 @@ def find_misplaced(sample: NDArray[np.int16], declared: str) -> NotAnalyzed | No
     matter = measured[measured > -500]
     if 3 * np.count_nonzero(np.abs(matter) <= 200) <= len(matter):
         fault = "no soft tissue lies near 0"
-    # A small field may show no air. It still has fat or noise below water, and little that is as dense as bone.
-    elif (measured < -800).mean() < 0.01 and ((measured > 700).mean() > 0.1 or (measured < -30).mean() < 0.005):
+    elif (measured < -850).mean() < 0.01 and not _is_all_inside_the_body(measured):
         fault = "no air lies near -1000"
     else:
         return None
@@ -70,6 +69,15 @@ def describe_scaling(frame: Frame) -> str:
         scaling = "with no rescale (RescaleIntercept is missing)"
     bits = (f"{key} {whole_number(header, key, 0)}" for key in ("BitsStored", "HighBit", "PixelRepresentation"))
     return ", ".join([scaling, *bits])
+
+
+def _is_all_inside_the_body(measured: NDArray[np.int16]) -> bool:
+    """A small field may show no air. It still has fat or noise below water, and is mostly neither gas nor bone.
+
+    Nor do its lowest values pile up, as those of air do after a wrong slope or a window.
+    """
+    lowest, low, median, high = np.percentile(measured, (0.5, 10, 50, 90))
+    return bool(lowest < -30 and low - lowest > 4 and median > -500 and high <= 700)
 
 
 def _rescale(values: NDArray[Any], slope: float, intercept: float) -> NDArray[np.int16]:

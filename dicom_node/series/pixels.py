@@ -24,6 +24,7 @@ _BANDS = 8
 _GARBLED_HU = 100
 _MIN_ALTERNATING = 4
 _MAX_CONTESTED = 4
+_MAX_SCALINGS = 3  # With more, each slice has its own, and one slice may well show no tissue.
 _LOSSY_SYNTAXES = {uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K}
 
 Plane = NDArray[np.int16]
@@ -75,7 +76,7 @@ def decode(stack: Stack) -> Pixels:
         detail = f"{contested} slices share a position with a different image, and no attribute tells them apart"
         return Pixels(stack, hu, 0, NotAnalyzed(Reason.IRREGULAR_GEOMETRY, detail))
     sample = np.stack([thumbnails[index] for index in sorted(thumbnails)])
-    return Pixels(stack, hu, 0, find_misplaced(sample, describe_scaling(stack.slices[0])) or _find_misfit(sample))
+    return Pixels(stack, hu, 0, _find_not_hu(stack, thumbnails) or _find_misfit(sample))
 
 
 def decode_slice(frame: Frame) -> Plane | str:
@@ -129,6 +130,20 @@ def _settle_repeats(stack: Stack, pool: ThreadPoolExecutor) -> tuple[Stack, int]
 def _decodable(frames: list[Frame]) -> dict[Frame, Plane]:
     planes = {frame: decode_slice(frame) for frame in frames}
     return {frame: plane for frame, plane in planes.items() if not isinstance(plane, str)}
+
+
+def _find_not_hu(stack: Stack, thumbnails: dict[int, Plane]) -> NotAnalyzed | None:
+    """Slices that are scaled alike are judged together, so that sound ones do not hide the others."""
+    alike = defaultdict(list)
+    for index in thumbnails:
+        frame = stack.slices[index]
+        alike[frame.slope, frame.intercept].append(index)
+    groups = list(alike.values()) if len(alike) <= _MAX_SCALINGS else [list(thumbnails)]
+    for group in groups:
+        sample = np.stack([thumbnails[index] for index in group])
+        if fault := find_misplaced(sample, describe_scaling(stack.slices[min(group)])):
+            return fault
+    return None
 
 
 def _find_misfit(sample: NDArray[np.int16]) -> NotAnalyzed | None:

@@ -149,7 +149,9 @@ class Stack:
 
     def even_around(self, from_mm: float, to_mm: float) -> "Stack":
         """The stretch that holds these depths, up to the nearest gap, sideways shift or coarser slab on each side."""
-        coarser = np.diff(self.depths_mm) > spacing.GAP_FACTOR * self.grid_step_mm + SAME_PLACE_MM
+        steps_mm = np.diff(self.depths_mm)
+        inside = (self.depths_mm[1:] > from_mm) & (self.depths_mm[:-1] < to_mm)
+        coarser = steps_mm > spacing.GAP_FACTOR * steps_mm[inside].max(initial=0)
         breaks = self.gaps | coarser | (self.shifts_mm > MAX_STRAY_MM)
         starts_mm = self.depths_mm[1:][breaks]
         ends_mm = self.depths_mm[:-1][breaks]

@@ -12,7 +12,13 @@ from pulmonode.dicom_node.provenance import descriptions_of, image_number_of, pr
 from pulmonode.dicom_node.series.files import Series, text
 from pulmonode.dicom_node.series.pixels import Pixels, decode, is_lossy
 from pulmonode.dicom_node.series.stack import Stack
-from pulmonode.dicom_node.series.stacks import MIN_SLICES, find_excess, find_fault, find_mixed_patients
+from pulmonode.dicom_node.series.stacks import (
+    MAX_THICKNESS_MM,
+    MIN_SLICES,
+    find_excess,
+    find_fault,
+    find_mixed_patients,
+)
 from pulmonode.models.imaging.lungs import Chest
 from pulmonode.models.imaging.volume import Volume
 from pulmonode.models.timing import Timer
@@ -94,6 +100,11 @@ def _around_lungs(stack: Stack, chest: Chest) -> Stack | None:
     if stack.is_even and not find_fault(stack):
         return None
     depths_mm = chest.coarse.to_lps(np.argwhere(chest.lungs)) @ stack.slices[0].normal
+    next_slices = np.searchsorted(stack.depths_mm, depths_mm).clip(1, len(stack.slices) - 1)
+    from_a_slice_mm = np.abs(stack.depths_mm[np.array([next_slices - 1, next_slices])] - depths_mm).min(axis=0)
+    depths_mm = depths_mm[from_a_slice_mm <= MAX_THICKNESS_MM]  # What fills a long gap is made up.
+    if len(depths_mm) == 0:
+        return None
     around = stack.even_around(depths_mm.min() - _BEYOND_LUNGS_MM, depths_mm.max() + _BEYOND_LUNGS_MM)
     beyond = len(stack.slices) - len(around.slices)
     if not beyond or len(around.slices) < MIN_SLICES:

@@ -84,6 +84,13 @@ def with_lut(images, hu):
     return stored(images, 3071 - hu, RescaleIntercept=None, RescaleSlope=None, ModalityLUTSequence=[table])
 
 
+def with_padding_range(images, hu):
+    for image in images:
+        image.add_new("PixelPaddingValue", "US", 4095)
+        image.add_new("PixelPaddingRangeLimit", "US", 4000)
+    return stored(images, np.where(OUTSIDE, 4000 + np.arange(256) % 96, hu + 1024))
+
+
 SAME_HU = {
     "a Modality LUT": with_lut,
     "signed values called unsigned": lambda images, hu: stored(images, hu, RescaleIntercept=0),
@@ -93,6 +100,7 @@ SAME_HU = {
     "an offset of half the range": lambda images, hu: stored(images, hu + 32768, RescaleIntercept=-32768),
     "a fine slope": lambda images, hu: stored(images, (hu + 1024) * 32, RescaleSlope=1 / 32),
     "a stale HighBit": lambda images, hu: stored(images, hu + 1024, BitsStored=12, HighBit=15),
+    "a range of padding": with_padding_range,
     "padding that wrapped": lambda images, hu: stored(images, np.where(OUTSIDE, -2000, hu + 1024)),
     "padding that looks like water": lambda images, hu: stored(images, np.where(OUTSIDE, 0, hu) + 1024),
 }
@@ -108,7 +116,12 @@ def test_these_declarations_give_the_same_hu(form, hu, images, tmp_path):
 NOT_HU = {
     "RescaleIntercept is missing": lambda images, hu: stored(images, hu + 1024, RescaleIntercept=None),
     "RescaleIntercept -1024": lambda images, hu: stored(images, hu, PixelRepresentation=1),
+    "RescaleIntercept 0": lambda images, hu: (
+        stored(images[:4], hu[:4] + 1024) + stored(images[4:], hu[4:] + 1024, RescaleIntercept=0)
+    ),
     "RescaleSlope 2": lambda images, hu: stored(images, hu + 1024, RescaleSlope=2),
+    "RescaleSlope 0.1": lambda images, hu: stored(images, hu + 1024, RescaleIntercept=-102.4, RescaleSlope=0.1),
+    "RescaleIntercept -750": lambda images, hu: stored(images, hu + 1024, RescaleIntercept=-750),
     "no air": lambda images, hu: stored(images, (hu + 1350).clip(0, 1500) * 0.17, RescaleIntercept=0),
 }
 

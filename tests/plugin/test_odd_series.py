@@ -71,7 +71,7 @@ def test_outlines_lie_on_the_source_slices_where_the_spacing_changes(choose, che
     selection = choose(images)
     result = analyzer.result(selection, Timer(), History())
     findings = result.report.findings
-    assert (findings.slices, findings.slice_thickness_mm) == (len(images) - 2, 5)  # The top two are clear of the lungs.
+    assert (findings.slices, findings.slice_thickness_mm) == (len(images), 5)
     assert "unevenly spaced" in findings.warnings[-1]
     path = tmp_path / "seg.dcm"
     path.write_bytes(next(encoded.data for encoded in result.objects if encoded.kind == "seg"))
