@@ -2,21 +2,24 @@
 
 import re
 import unicodedata
-from dataclasses import replace
 from datetime import date, datetime
 from typing import NamedTuple
 
 from pydicom import Dataset
+from pydicom.tag import Tag
 
-from pulmonode.dicom_node.series.files import Series, text
-from pulmonode.dicom_node.series.frames import frames_of
-
-OrderIdentity = tuple[str, str, str]
-"""ID, name and accession number."""
+from pulmonode.dicom_node.series.files import text
 
 ADULT_YEARS = 18
+ORDER_TAGS = [
+    Tag(keyword) for keyword in ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "AccessionNumber")
+]
+"""What an `OrderIdentity` is read from."""
+
 _ABSURD_LENGTH = 256
 _DAYS_IN = {"D": 1, "W": 7, "M": 30.44, "Y": 365.25}
+_UNACCENTED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ð": "d", "\u0131": "i", "æ": "ae", "œ": "oe", "þ": "th"})
+_SPELLED_OUT = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "å": "aa", "ø": "oe"})
 
 
 class PatientIdentity(NamedTuple):
@@ -28,19 +31,30 @@ class PatientIdentity(NamedTuple):
     birth_date: str | None
 
 
+class OrderIdentity(NamedTuple):
+    """What an image is filed under, and what a correction changes."""
+
+    patient: PatientIdentity
+    accession_number: str
+
+    def same_patient(self, other: "OrderIdentity") -> bool:
+        return same_patient(self.patient, other.patient)
+
+
 def identity(header: Dataset) -> Dataset:
     """What a result copies from its source. A value that cannot be made valid is left empty."""
     clean = Dataset()
     clean.StudyInstanceUID = text(header, "StudyInstanceUID")
-    clean.PatientID, clean.PatientName, clean.AccessionNumber = patient_of(header)
+    clean.PatientID = _identifier(header, "PatientID")
+    clean.PatientName = _name(text(header, "PatientName"))
+    clean.AccessionNumber = _identifier(header, "AccessionNumber")
     clean.StudyID = _one_line(text(header, "StudyID"))[:16]
     for keyword in ("IssuerOfPatientID", "StudyDescription"):
         if found := _one_line(text(header, keyword))[:64]:
             setattr(clean, keyword, found)
     clean.ReferringPhysicianName = _name(text(header, "ReferringPhysicianName"))
     for keyword in ("PatientBirthDate", "StudyDate"):
-        day = parse_date(text(header, keyword))
-        setattr(clean, keyword, day.isoformat().replace("-", "") if day else "")
+        setattr(clean, keyword, _date(header, keyword))
     time = re.fullmatch(r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?", text(header, "StudyTime").replace(":", ""))
     clean.StudyTime = time[0] if time else ""
     sex = text(header, "PatientSex").upper()
@@ -50,9 +64,17 @@ def identity(header: Dataset) -> Dataset:
     return clean
 
 
-def patient_of(header: Dataset) -> OrderIdentity:
-    patient_id, accession_number = (_identifier(header, keyword) for keyword in ("PatientID", "AccessionNumber"))
-    return patient_id, _name(text(header, "PatientName")), accession_number
+def person_of(header: Dataset) -> PatientIdentity:
+    return PatientIdentity(
+        id=_identifier(header, "PatientID"),
+        issuer=_one_line(text(header, "IssuerOfPatientID"))[:64].strip(),
+        name=_name(text(header, "PatientName")).strip(),
+        birth_date=_date(header, "PatientBirthDate"),
+    )
+
+
+def order_of(header: Dataset) -> OrderIdentity:
+    return OrderIdentity(person_of(header), _identifier(header, "AccessionNumber"))
 
 
 def scanner_of(header: Dataset) -> str:
@@ -61,17 +83,6 @@ def scanner_of(header: Dataset) -> str:
         _one_line(text(header, key))[:64] for key in ("Manufacturer", "ManufacturerModelName", "StationName")
     )
     return " ".join(filter(None, [maker, model, station and f"({station})"]))
-
-
-def without_superseded(series: Series, current: OrderIdentity) -> Series:
-    """Drop the images of a former identity, if every one of their slices was sent again under the current one."""
-    ours = [image for image in series.images if patient_of(image.header) == current]
-    if len(ours) in (0, len(series.images)):
-        return series
-    places = [
-        {tuple(frame.position_mm) for image in images for frame in frames_of(image)} for images in (ours, series.images)
-    ]
-    return replace(series, images=ours) if places[0] == places[1] else series
 
 
 def parse_date(written: str) -> date | None:
@@ -94,32 +105,66 @@ def scanned_at(header: Dataset) -> datetime | None:
     return moment_of(text(header, "StudyDate"), text(header, "StudyTime"))
 
 
-def person_of(header: Dataset) -> PatientIdentity:
-    clean = identity(header)
-    return PatientIdentity(
-        *(text(clean, key) for key in ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate"))
-    )
-
-
-def conflict(one: PatientIdentity, other: PatientIdentity) -> str | None:
-    """Why two records may not be one patient's. A missing birth date or a shorter name is no conflict."""
-    if not one.id or one.id != other.id:
+def conflict(patient: PatientIdentity, other: PatientIdentity) -> str | None:
+    """Why two studies may not be one patient's. A missing birth date or a shorter name is no conflict."""
+    if not patient.id or patient.id != other.id:
         return "has another patient ID, or none"
-    if None not in (one.issuer, other.issuer) and one.issuer != other.issuer:
+    if None not in (patient.issuer, other.issuer) and patient.issuer != other.issuer:
         return "has another issuer of its ID"
-    if len({parse_date(person.birth_date or "") for person in (one, other)} - {None}) > 1:
+    if _differ(parse_date(patient.birth_date or ""), parse_date(other.birth_date or "")):
         return "has another birth date"
-    ours, theirs = (
-        re.findall(r"\w+", searchable("^".join(_first_group(person.name).split("^")[:3]))) for person in (one, other)
-    )
-    return None if _all_among(ours, theirs) or _all_among(theirs, ours) else "has another name"
+    return None if same_name(patient.name, other.name) else "has another name"
+
+
+def same_patient(patient: PatientIdentity, other: PatientIdentity) -> bool:
+    """For images under one study UID, which are one patient's unless something that both state differs."""
+    if _differ(patient.id, other.id) or _differ(patient.issuer, other.issuer):
+        return False
+    return not _differ(patient.birth_date, other.birth_date) and same_name(patient.name, other.name)
+
+
+def same_name(name: str, other: str) -> bool:
+    """Case, accents, order, initials and missing parts do not matter, nor does what a character set did to a name."""
+    for words in _spellings(name):
+        for other_words in _spellings(other):
+            if _all_among(words, other_words) or _all_among(other_words, words):
+                return True
+    # What is left of a mangled name may be little, so it has to match in full.
+    return _words(other) in map(_words, _mangled(name)) or _words(name) in map(_words, _mangled(other))
+
+
+def _differ(value: object, other: object) -> bool:
+    return bool(value and other and value != other)
+
+
+def _words(name: str) -> list[str]:
+    """Of the family, given and middle names. A question mark stands where a letter was lost."""
+    letters = searchable("^".join(_first_group(name).split("^")[:3])).translate(_UNACCENTED)
+    return re.findall(r"[\w?]+", letters.replace("\ufffd", "?"))
+
+
+def _spellings(name: str) -> list[list[str]]:
+    """Müller is also Mueller, and O'Brien is OBrien."""
+    lower = unicodedata.normalize("NFC", name).lower()
+    return [_words(name), _words(lower.translate(_SPELLED_OUT)), _words(re.sub(r"['\u2019-]", "", name))]
+
+
+def _mangled(name: str) -> list[str]:
+    """As archives give a name back: without the letters that their character set lacks, or in the wrong one."""
+    narrowed = [
+        name.encode(encoding, errors).decode(encoding)
+        for encoding in ("latin-1", "ascii")
+        for errors in ("ignore", "replace")
+    ]
+    return [*narrowed, name.encode(errors="replace").decode("latin-1")]
 
 
 def _all_among(words: list[str], others: list[str]) -> bool:
     """An initial stands for a whole name."""
     left = list(others)
     for word in sorted(words, key=len, reverse=True):
-        if not (fitting := [other for other in left if word in (other, other[0])]):
+        fitting = [other for other in left if word in (other, other[0])]
+        if not fitting:
             return False
         left.remove(fitting[0])
     return True
@@ -162,6 +207,11 @@ def age_years(header: Dataset) -> int | None:
 def _identifier(header: Dataset, keyword: str) -> str:
     """Kept even if it is longer than the standard allows: cut short, it could name another patient or order."""
     return _one_line(text(header, keyword))[:_ABSURD_LENGTH]
+
+
+def _date(header: Dataset, keyword: str) -> str:
+    day = parse_date(text(header, keyword))
+    return day.isoformat().replace("-", "") if day else ""
 
 
 def _one_line(written: str) -> str:

@@ -1,5 +1,7 @@
+import zlib
 from contextlib import closing
-from copy import deepcopy
+from copy import copy, deepcopy
+from dataclasses import replace
 
 import pytest
 from hypothesis import settings
@@ -28,6 +30,21 @@ def clock():
 @pytest.fixture(scope="session")
 def analyzer(tmp_path_factory):
     return load_analyzer(Settings(data_dir=tmp_path_factory.getbasetemp(), device="cpu"))
+
+
+@pytest.fixture(scope="session")
+def quick_analyzer(analyzer):
+    """For tests of the workflow: the networks search the same pixels only once."""
+    pipeline, found = copy(analyzer.pipeline), {}
+
+    def nodules(source, *arguments):
+        key = zlib.crc32(source.hu.tobytes()), source.affine.tobytes()
+        if key not in found:
+            found[key] = analyzer.pipeline.nodules(source, *arguments)
+        return list(found[key])
+
+    object.__setattr__(pipeline, "nodules", nodules)
+    return replace(analyzer, pipeline=pipeline)
 
 
 @pytest.fixture(scope="session")

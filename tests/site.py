@@ -9,6 +9,7 @@ from fastapi.testclient import TestClient
 from pydicom import dcmread
 from sqlalchemy import select, text
 
+from pulmonode.dicom_node.identity import order_of
 from pulmonode.dicom_node.net.storage_scp import Arrival, Caller
 from pulmonode.plugin.auth import accounts, tokens
 from pulmonode.plugin.auth.tokens import Kind
@@ -20,10 +21,16 @@ from pulmonode.plugin.workflow.inbound.intake import Intake
 from pulmonode.plugin.workflow.outbound.outbox import Outbox
 from pulmonode.plugin.workflow.results import holds, jobs
 from pulmonode.plugin.workflow.results.runner import Runner
+from pulmonode.plugin.workflow.worklist import studies_under, study_for
 from pulmonode.schema.outputs import object_name
 
 PASSWORD = "correct horse battery"
 HTML = {"accept": "text/html"}
+
+
+def encoded(image):
+    image.save_as(data := BytesIO(), enforce_file_format=True)
+    return data.getvalue()
 
 
 class Client(TestClient):
@@ -47,26 +54,40 @@ class Site:
         }
         self.app = build_app(self.settings)
 
-    def receive(self, images):
-        """Take a series in, analyse and deliver it. Returns its study's number."""
+    def take_in(self, images, sender="CT1"):
+        """One transfer. An image is a data set, or a data set with the bytes to store for it."""
         intake = Intake(self.database, self.settings)
-        for image in images:
-            image.save_as(data := BytesIO(), enforce_file_format=True)
+        for item in images:
+            image, data = item if isinstance(item, tuple) else (item, encoded(item))
             uids = image.StudyInstanceUID, image.SeriesInstanceUID, image.SOPInstanceUID
-            assert intake.store(Arrival(Caller("CT1", "127.0.0.1"), 1, *uids, True, image, data.getvalue()))
+            assert intake.store(Arrival(Caller(sender, "127.0.0.1"), 1, *uids, True, image, data))
         intake.ended(1, released=True)
         intake.close_idle()
+
+    def receive(self, images):
+        """Take a series in, analyse and deliver it. Returns its study's number."""
+        self.take_in(images)
         self.work()
         with self.database.read() as session:
-            return session.scalar(select(Study.id).where(Study.uid == images[0].StudyInstanceUID))
+            return study_for(order_of(images[0]), studies_under(session, images[0].StudyInstanceUID)).id
 
-    def work(self):
+    def run_jobs(self):
+        """Those that are due now. Returns whether there were any."""
         with self.database.write() as session:
             jobs.mark_queued(session)
         runner = Runner(self.database, self.settings, self.analyzer)
+        ran = False
         while runner.run_next():
-            pass
+            ran = True
+        return ran
+
+    def route(self):
         holds.route_due(self.database, self.settings)
+
+    def work(self):
+        """Run jobs until none is due, then deliver."""
+        assert any(not self.run_jobs() for _ in range(20)), "the jobs do not come to rest"
+        self.route()
         for outbox in self.outboxes.values():
             outbox.deliver_due()
 

@@ -58,9 +58,11 @@ def answer_find(catalogue: Catalogue, event: Event) -> Iterator[tuple[int, Datas
         yield _TOO_MANY, None
         return
     catalogue.note_query(caller_of(event), level, keys, entries)
-    groups: dict[str, list[CatalogueEntry]] = {}
+    groups: dict[tuple[str, ...], list[CatalogueEntry]] = {}
     for entry in entries:
-        groups.setdefault(entry.values[LEVELS[level][0]], []).append(entry)
+        # Two patients under one study UID are two matches.
+        keywords = ["PatientID"] if level == "PATIENT" else [*LEVELS["PATIENT"], LEVELS[level][0]]
+        groups.setdefault(tuple(entry.values[keyword] for keyword in keywords), []).append(entry)
     for group in groups.values():
         if event.is_cancelled:
             yield _CANCELLED, None

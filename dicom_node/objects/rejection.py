@@ -15,7 +15,7 @@ _TITLE = Code("113037", "DCM", "Rejected for Patient Safety Reasons")
 def build_rejection(replaced_files: Sequence[Path]) -> hd.ko.KeyObjectSelectionDocument:
     """The note carries the replaced objects' own patient, as that is where the archive filed them."""
     replaced = [dcmread(path, stop_before_pixels=True) for path in replaced_files]
-    return hd.ko.KeyObjectSelectionDocument(
+    note = hd.ko.KeyObjectSelectionDocument(
         evidence=replaced,
         content=hd.ko.KeyObjectSelection(_TITLE, replaced, description="Replaced by a later revision."),
         series_instance_uid=uid.generate_uid(None),
@@ -25,3 +25,5 @@ def build_rejection(replaced_files: Sequence[Path]) -> hd.ko.KeyObjectSelectionD
         manufacturer=PRODUCT,
         series_description=f"{PRODUCT} rejection note",
     )
+    note.copy_patient_and_study_information(replaced[-1])  # By itself, highdicom leaves out the ID's issuer.
+    return note

@@ -67,7 +67,17 @@ def _summary(report: ResultContext) -> str:
 def statements(report: ResultContext) -> list[str]:
     """What every form of the report says in words."""
     more = map(str, filter(None, [report.findings.review, report.findings.comparison, report.findings.guidance]))
-    return [_summary(report), *(f"Warning: {warning}." for warning in report.findings.warnings), *more]
+    warnings = [f"Warning: {warning}." for warning in report.findings.warnings]
+    unmarked = [_in_words(finding) for finding in report.nodules if finding.number not in report.segments]
+    return [_summary(report), *warnings, *unmarked, *more]
+
+
+def _in_words(finding: Finding) -> str:
+    """For a nodule that has no outline to show."""
+    image = "" if finding.image_number is None else f", in image {finding.image_number}"
+    place = ", ".join(f"{millimetres:.0f}" for millimetres in finding.center_lps_mm)
+    size = f"mean diameter {finding.mean_diameter_mm} mm, volume {finding.volume_mm3:.0f} mm3"
+    return f"{finding.label}: {finding.kind}, {size}{image}, at LPS ({place}) mm."
 
 
 def build_sr(report: ResultContext, seg: Dataset | None) -> Dataset:
@@ -85,8 +95,8 @@ def build_sr(report: ResultContext, seg: Dataset | None) -> Dataset:
         frames = {report.stack.frames[index].image: report.stack.frames[index] for index in key_slices}
         library = [report.source_slice(frame) for frame in frames.values()]
     for number, finding in enumerate(report.nodules, 1):
-        assert seg
-        groups += [_volume_group(report, number, finding, seg), _box_group(report, finding)]
+        if seg:
+            groups += [_volume_group(report, number, finding, seg), _box_group(report, finding)]
     images = library or [report.source(report.header)]
     # highdicom copies and re-reads the content that it is given, which takes longer than all the rest. So it is given
     # an empty group, and the whole content is put in afterwards.

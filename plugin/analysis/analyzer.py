@@ -7,7 +7,6 @@ from functools import partial
 
 from pydicom import uid
 
-from pulmonode.dicom_node.identity import OrderIdentity
 from pulmonode.dicom_node.objects.context import ResultContext
 from pulmonode.dicom_node.objects.seg import load_standard
 from pulmonode.dicom_node.provenance import provenance_of
@@ -68,7 +67,7 @@ class Analyzer:
         if len(nodules) == MAX_NODULES and self.min_score > 0:
             warnings.append(f"only the {MAX_NODULES} best candidates are listed")
         with timer("compare"):
-            nodules, comparison = self._compare(scan, keep_tracking_uids(nodules, tracked), open_prior)
+            nodules, comparison = self.compare(scan, keep_tracking_uids(nodules, tracked), open_prior)
         findings = replace(
             self._blank(scan.provenance),
             warnings=warnings,
@@ -118,16 +117,14 @@ class Analyzer:
             failure = NotAnalyzed(Reason.INTERNAL_ERROR, f"{type(error).__name__} during the analysis")
             return self._write(context(self.not_analyzed(provenance, failure)), None, timer)
 
-    def open_prior(
-        self, study: list[Series], known: list[TrackedNodule], patient: OrderIdentity | None = None
-    ) -> Prior | str:
-        scan = select(study, Timer(), self.rules, patient, self.pipeline.device).scan
+    def open_prior(self, study: list[Series], known: list[TrackedNodule]) -> Prior | str:
+        scan = select(study, Timer(), self.rules, self.pipeline.device).scan
         return Prior(scan, known) if scan else "the images of the earlier CT cannot be read"
 
     def _blank(self, provenance: Provenance) -> Findings:
         return Findings(**asdict(provenance), model_version=self.pipeline.version, min_score=self.min_score)
 
-    def _compare(self, scan: Scan, nodules: list[Finding], open_prior: OpenPrior) -> tuple[list[Finding], Comparison]:
+    def compare(self, scan: Scan, nodules: list[Finding], open_prior: OpenPrior) -> tuple[list[Finding], Comparison]:
         """A fault here costs only the comparison."""
         try:
             prior = open_prior()

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from pulmonode import __version__
-from pulmonode.dicom_node.identity import conflict, person_of, scanned_at
+from pulmonode.dicom_node.identity import person_of, same_patient, scanned_at
 from pulmonode.dicom_node.series.files import NOT_DICOM, Series
 from pulmonode.dicom_node.series.spool import name_for
 from pulmonode.models.imaging.io import image_name
@@ -144,8 +144,7 @@ class Cohort:
         for series in study:
             person = person_of(series.header)
             for others in people:
-                other = person_of(others[0].header)
-                if person == other or not conflict(person, other):
+                if all(same_patient(person, person_of(other.header)) for other in others):
                     others.append(series)
                     break
             else:

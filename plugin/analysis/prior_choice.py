@@ -18,10 +18,11 @@ class Exam:
     scanned_at: datetime | None
     lungs_whole: bool = True
 
+    def precedes(self, current: "Exam") -> bool:
+        return self.scanned_at is not None and current.scanned_at is not None and self.scanned_at < current.scanned_at
+
     def may_be_prior_of(self, current: "Exam") -> bool:
-        if not self.scanned_at or not current.scanned_at:
-            return False
-        return self.scanned_at < current.scanned_at and not conflict(current.patient, self.patient)
+        return self.precedes(current) and not conflict(current.patient, self.patient)
 
 
 def rank_priors(current: Exam, candidates: Mapping[Key, Exam]) -> list[Key]:

@@ -1,6 +1,5 @@
 """Choose the one series of a study to analyse, and say why each other was passed over."""
 
-import hashlib
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 from pydicom import Dataset
 
-from pulmonode.dicom_node.identity import OrderIdentity, identity, is_child, patient_of, without_superseded
+from pulmonode.dicom_node.identity import is_child
 from pulmonode.dicom_node.series.files import Series
 from pulmonode.dicom_node.series.hounsfield import find_other_unit
 from pulmonode.dicom_node.series.stack import Stack
@@ -56,20 +55,6 @@ class Selection:
         assert self.subject
         return self.scan.header if self.scan else self.subject.header
 
-    def fingerprint(self) -> str:
-        """Equal for selections that would give the same result, whatever the images' UIDs are."""
-        assert self.subject
-        digest = hashlib.sha256(identity(self.header).to_json().encode())
-        if self.scan:
-            digest.update(self.scan.source.hu.data)
-            digest.update(f"{self.scan.stack.thickness_mm:.1f}".encode())
-            digest.update((np.round(self.scan.source.affine, 2) + 0.0).tobytes())
-            if self.scan.part:
-                digest.update(repr(self.scan.part).encode())
-        else:
-            digest.update(self.excluded_series[self.subject.uid].reason.encode())
-        return digest.hexdigest()
-
 
 @dataclass(frozen=True)
 class _Candidate:
@@ -88,17 +73,12 @@ def select(
     study: list[Series],
     timer: Timer,
     rules: SelectionRules,
-    current: OrderIdentity | None = None,
     device: torch.device = CPU,
 ) -> Selection:
-    """Take the best-ranked stack that shows the lungs whole and breathed in, or else the one that shows most of them.
-
-    After a correction, images that name the `current` patient go before those that do not.
-    """
-    study = [without_superseded(series, current) for series in study] if current else study
+    """Take the best-ranked stack that shows the lungs whole and breathed in, or else the one that shows most lung."""
     selection = Selection(study)
     with timer("read"):
-        candidates = _find_candidates(selection, rules, current)
+        candidates = _find_candidates(selection, rules)
     best = None
     for candidate in sorted(candidates, key=lambda candidate: (candidate.preference, candidate.detail)):
         if best and selection.scan and selection.scan.lungs_whole:
@@ -119,7 +99,7 @@ def select(
     return selection
 
 
-def _find_candidates(selection: Selection, rules: SelectionRules, current: OrderIdentity | None) -> list[_Candidate]:
+def _find_candidates(selection: Selection, rules: SelectionRules) -> list[_Candidate]:
     """The study's stacks in Hounsfield units. Each series that has none gets its verdict."""
     candidates = []
     maps = []
@@ -134,7 +114,7 @@ def _find_candidates(selection: Selection, rules: SelectionRules, current: Order
             if refusal := find_other_unit(stack.slices[0]):
                 maps.append((series, refusal))
             else:
-                candidates.append(_rank(series, stack, rules, patient_of(series.header) != current))
+                candidates.append(_rank(series, stack, rules))
     for series, refusal in maps:
         if not candidates:
             _exclude(selection, series, refusal)
@@ -158,7 +138,7 @@ def _exclude(selection: Selection, series: Series, verdict: NotAnalyzed) -> None
         selection.excluded_series[series.uid] = verdict
 
 
-def _rank(series: Series, stack: Stack, rules: SelectionRules, is_superseded: bool) -> _Candidate:
+def _rank(series: Series, stack: Stack, rules: SelectionRules) -> _Candidate:
     """Not avoided, preferred, no material removed; then nearest to the ideal thickness, original, finer pixels."""
     first = stack.slices[0]
     image_type = first.attributes.text("FrameType") or first.attributes.text("ImageType")
@@ -168,7 +148,6 @@ def _rank(series: Series, stack: Stack, rules: SelectionRules, is_superseded: bo
         return any(re.search(pattern, label, re.IGNORECASE) for label in labels)
 
     preference = (
-        is_superseded,
         any(map(matches, rules.avoid)),
         [*map(matches, rules.prefer), True].index(True),
         bool(_MATERIAL_IMAGE.search(image_type)),

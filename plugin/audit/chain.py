@@ -27,6 +27,8 @@ class Action(StrEnum):
     REJECT = "reject"
     RECEIVE = "receive"
     CORRECT = "correct"
+    CONFLICT = "conflict"
+    SETTLE = "settle"
     CLAIM = "claim"
     WAIT = "wait"
     ANALYZE = "analyze"

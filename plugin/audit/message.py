@@ -58,7 +58,7 @@ _KINDS: dict[str, _Kind] = {
     **dict.fromkeys([Action.DELIVER, Action.RETRIEVED], _SENT),
     Action.QUERY: _Kind("110112", "E", None, _SOURCE, _DESTINATION),
     **dict.fromkeys([Action.QUERIED, Action.SEARCH], _Kind("110112", "E", None, _DESTINATION, _SOURCE)),
-    Action.CORRECT: _Kind("110110", "U"),
+    **dict.fromkeys([Action.CORRECT, Action.CONFLICT, Action.SETTLE], _Kind("110110", "U")),
     Action.ISSUE: _Kind("110103", "C"),
     **dict.fromkeys([Action.REVIEW, Action.UNLINK, Action.HOLD, Action.RELEASE], _CHANGED),
     Action.PURGE: _Kind("110105", "D"),

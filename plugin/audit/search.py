@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, select, tuple_, union
+from sqlalchemy import ColumnElement, Select, case, func, select, tuple_, union
 from sqlalchemy.orm import Session
 
 from pulmonode.plugin.db.engine import Database
@@ -71,9 +71,13 @@ class Filter:
 
 
 def events() -> Select[*tuple[Any, ...]]:
-    columns = (getattr(Study if name == "patient_name" else AuditEvent, name) for name in Event._fields)
-    same = (Study.uid == AuditEvent.study_uid) & (Study.patient_id == AuditEvent.patient_id)
-    return select(*columns).select_from(AuditEvent).outerjoin(Study, same)
+    """Where two patients have both the study's UID and the ID, the event is given no name."""
+    patient_name = (
+        select(case((func.count() == 1, func.max(Study.patient_name))))
+        .where(Study.uid == AuditEvent.study_uid, Study.patient_id == AuditEvent.patient_id)
+        .scalar_subquery()
+    )
+    return select(*(patient_name if name == "patient_name" else getattr(AuditEvent, name) for name in Event._fields))
 
 
 def page(session: Session, wanted: Filter, limit: int, beyond: int | None = None, newest: bool = True) -> list[Event]:

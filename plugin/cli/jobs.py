@@ -7,14 +7,14 @@ import typer
 
 from pulmonode.plugin.cli.analyze import show_findings
 from pulmonode.plugin.cli.common import Config, DataDir, actor, console, opened, print_table
-from pulmonode.plugin.config.choices import WorklistFilter
+from pulmonode.plugin.config.choices import Settlement, WorklistFilter
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.schema.outputs import object_name
 
 if TYPE_CHECKING:
     from pulmonode.plugin.workflow.worklist import WorklistEntry
 
-app = typer.Typer(help="List, inspect, retry and release the service's studies.", no_args_is_help=True)
+app = typer.Typer(help="List, inspect, retry, release and settle the service's studies.", no_args_is_help=True)
 
 Which = Annotated[str, typer.Argument(metavar="STUDY", help="Its number in the list and the log, or its UID.")]
 
@@ -41,34 +41,45 @@ def list_jobs(
 @app.command()
 def show(which: Which, data_dir: DataDir = None, config: Config = None) -> None:
     """One study: its patient, series, findings, files and audit trail. Looking is audited."""
-    from sqlalchemy import select
-
     from pulmonode.plugin import audit
-    from pulmonode.plugin.db.tables import AuditEvent
-    from pulmonode.plugin.workflow.worklist import find_study
+    from pulmonode.plugin.audit.search import Filter, stream
+    from pulmonode.plugin.workflow.worklist import find_study, studies_under
 
     settings, database = opened(config, data_dir)
     with database.write() as session:
-        audit.record(session, audit.Action.VIEW, find_study(session, which), **actor())
-    with database.read() as session:
         study = find_study(session, which)
+        others = [other for other in studies_under(session, study.uid) if other is not study]
+        for shown in [study, *others]:
+            audit.record(session, audit.Action.VIEW, shown, **actor())
+    with database.read() as session:
+        study = find_study(session, study.id)
         about = [study.id, study.patient_id, study.patient_name, study.accession_number, study.study_date, study.uid]
         print_table("", ["Study", "Patient ID", "Name", "Accession", "Date", "UID"], [about])
-        print_table(
-            "", ["Series", "Sender", "Status", "Reason"], ([s.uid, s.sender, s.status, s.reason] for s in study.series)
-        )
-        for revision in study.revisions[-1:]:
-            show_findings(revision.findings)
-            for item in revision.objects:
-                console().print(
-                    f"{object_name(item.kind, item.instance_number).upper()}: {settings.data_dir / item.path}"
-                )
-        events = session.scalars(select(AuditEvent).where(AuditEvent.study_uid == study.uid).order_by(AuditEvent.id))
-        rows = (
-            [f"{e.time:%F %T}", e.action, e.outcome, e.actor, e.address, json.loads(e.detail).get("why")]
-            for e in events
-        )
-        print_table("", ["Time (UTC)", "Action", "Outcome", "By", "Address", "Why"], rows)
+        if others:
+            parties = (
+                [row.id, row.patient_id, row.patient_name, row.birth_date, row.conflict] for row in [study, *others]
+            )
+            print_table("Patients under this UID", ["Study", "Patient ID", "Name", "Born", "Conflict"], parties)
+        verdicts = ([series.uid, series.sender, series.status, series.reason] for series in study.series)
+        print_table("", ["Series", "Sender", "Status", "Reason"], verdicts)
+        if study.result:
+            show_findings(study.result.findings)
+            for item in study.result.objects:
+                name = object_name(item.kind, item.instance_number).upper()
+                console().print(f"{name}: {settings.data_dir / item.path}")
+    trail = (
+        [
+            f"{event.time:%F %T}",
+            event.action,
+            event.outcome,
+            event.actor,
+            event.address,
+            json.loads(event.detail).get("why"),
+        ]
+        for event in stream(database, Filter(uid=study.uid))
+        if not others or event.patient_id not in {other.patient_id for other in others} - {study.patient_id}
+    )
+    print_table("", ["Time (UTC)", "Action", "Outcome", "By", "Address", "Why"], trail)
 
 
 @app.command()
@@ -83,10 +94,11 @@ def retry(
     from pulmonode.plugin.workflow.worklist import find_study
 
     with opened(config, data_dir)[1].write() as session:
-        actions.retry(session, study := find_study(session, which), resend, **actor())
-    console().print(
-        f"Study {study.id} is queued." + " Its images were purged, so only its result is." * (not study.images_at)
-    )
+        study = find_study(session, which)
+        actions.retry(session, study, resend, **actor())
+    console().print(f"Study {study.id} is queued.")
+    if not study.images_at:
+        console().print("Its images were purged, so only its result is.")
 
 
 @app.command()
@@ -107,6 +119,24 @@ def release(
     console().print(f"Released {count} results.")
 
 
+@app.command()
+def settle(
+    which: Which,
+    settlement: Annotated[Settlement, typer.Argument(help="Keep every patient's images, or withdraw this study's.")],
+    data_dir: DataDir = None,
+    config: Config = None,
+) -> None:
+    """Settle a conflict: several patients under one study UID. `show` lists them."""
+    from pulmonode.plugin.workflow.results import conflicts
+    from pulmonode.plugin.workflow.worklist import find_study
+
+    with opened(config, data_dir)[1].write() as session:
+        changed = conflicts.settle(session, find_study(session, which), settlement, None, **actor())
+    console().print("The conflict is settled." if changed else "It was settled so already.")
+
+
 def _row(entry: "WorklistEntry") -> list[object]:
     result = f"r{entry.revision} {entry.status}: {entry.result}" if entry.revision else entry.result
+    if entry.conflict == "open":
+        result = f"{result} (conflict)"
     return [entry.id, entry.sender, entry.job, result, entry.issued_at and f"{entry.issued_at:%F %T}", entry.delivery]

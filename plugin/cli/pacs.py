@@ -152,21 +152,20 @@ def _find(
 
 
 def _wait(database: "Database", settings: "Settings", ids: set[int]) -> bool:
-    from sqlalchemy import select
-
     from pulmonode.plugin.config.lock import is_held
-    from pulmonode.plugin.db.tables import JobState, Retrieval
+    from pulmonode.plugin.db.tables import JobState
+    from pulmonode.plugin.workflow.inbound.pacs_search import unfinished_retrievals
 
     told: dict[int, str] = {}
-    open_ids, ok = set(ids), True
+    open_ids = set(ids)
+    ok = True
     with progress_bars() as progress:
         while open_ids:
             if not is_held(settings.lock_file):
                 console(stderr=True).print("The service is not running. It will fetch the studies when it starts.")
                 return False
             with database.read() as session:
-                unfinished = select(Retrieval).where(Retrieval.state != JobState.DONE)
-                rows = [row for row in session.scalars(unfinished) if row.id in open_ids]
+                rows = [row for row in unfinished_retrievals(session) if row.id in open_ids]
             for row in rows:
                 ok &= row.state != JobState.FAILED
                 news = f"{row.error}; {'given up' if row.state == JobState.FAILED else 'will try again'}"
@@ -175,5 +174,6 @@ def _wait(database: "Database", settings: "Settings", ids: set[int]) -> bool:
                     console(stderr=True).print(printable(f"study {row.study_uid}: {news}"))
             open_ids = {row.id for row in rows if row.due_at}
             progress("fetching", len(ids) - len(open_ids), len(ids))
-            time.sleep(0.5 * bool(open_ids))
+            if open_ids:
+                time.sleep(0.5)
     return ok

@@ -12,6 +12,14 @@ class WorklistFilter(StrEnum):
     UNDELIVERED = "undelivered"
     REFUSED = "refused"
     FAILED = "failed"
+    CONFLICT = "conflict"
+
+
+class Settlement(StrEnum):
+    """An administrator's answer to several patients under one study UID."""
+
+    KEEP = "keep"
+    WITHDRAW = "withdraw"
 
 
 class Role(StrEnum):

@@ -33,8 +33,9 @@ Line = tuple[str, tuple[int, int, int]]
 
 def key_images(report: ResultContext, view: MprView | None) -> list[NDArray[np.uint8]]:
     pictures = [_summary(report, view)]
+    if not view:
+        return [np.asarray(pictures[0])]
     for index, finding in enumerate(report.nodules):
-        assert view
         picture = _sheet(report, f"{finding.label}: {finding.kind}")
         picture.paste(overlays.slice_through(view, index, _SIDE), (0, _BAR))
         picture.paste(overlays.detail(view, index, _DETAIL), (_LEFT, _BAR + 12))

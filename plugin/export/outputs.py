@@ -20,7 +20,7 @@ class History:
 
     revision: int = 0
     predecessors: dict[str, Predecessor] = field(default_factory=dict)
-    centers_lps_mm: dict[str, tuple[float, float, float]] = field(default_factory=dict)
+    centers_lps_mm: dict[str, tuple[float, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class Materials:
 
     @cached_property
     def seg(self) -> Dataset | None:
-        return build_seg(self.report) if self.report.nodules else None
+        return build_seg(self.report) if self.report.segments and self.report.nodules else None
 
 
 def write_seg(materials: Materials) -> list[Dataset]:
@@ -40,7 +40,7 @@ def write_key_images(materials: Materials) -> list[Dataset]:
 
 
 def write_gsps(materials: Materials) -> list[Dataset]:
-    return [build_gsps(materials.report)] if materials.report.nodules else []
+    return [build_gsps(materials.report)] if materials.seg else []
 
 
 def write_pdf(materials: Materials) -> list[Dataset]:

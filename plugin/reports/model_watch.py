@@ -106,7 +106,7 @@ def _daily_sums(period: Period) -> Select[*tuple[Any, ...]]:
         .select_from(Revision)
         .join(SeriesRow)
         .outerjoin(NoduleRow)
-        .where(period.holds(Revision.created_at), Revision.status == Status.ANALYZED, Revision.reviewer.is_(None))
+        .where(period.holds(Revision.created_at), Revision.status == Status.ANALYZED, Revision.analysis_id.is_(None))
         .group_by(day, SeriesRow.scanner, Revision.model_version)
     )
 

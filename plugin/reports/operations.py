@@ -90,12 +90,14 @@ def _turnaround(session: Session, period: Period) -> list[list[Any]]:
 
 def _troubles(session: Session, period: Period) -> list[list[Any]]:
     """From the log, so that a refusal which a resend has mended still counts."""
-    failures = (
-        select(AuditEvent.action, AuditEvent.detail, AuditEvent.actor, AuditEvent.address, SeriesRow.scanner)
-        .select_from(AuditEvent)
-        .outerjoin(Study, Study.uid == AuditEvent.study_uid)
-        .outerjoin(SeriesRow, (SeriesRow.study_id == Study.id) & (SeriesRow.uid == AuditEvent.series_uid))
-        .where(AuditEvent.outcome == "failure", period.holds(AuditEvent.time))
+    scanner = (
+        select(func.max(SeriesRow.scanner))
+        .join(Study)
+        .where(Study.uid == AuditEvent.study_uid, SeriesRow.uid == AuditEvent.series_uid)
+        .scalar_subquery()
+    )
+    failures = select(AuditEvent.action, AuditEvent.detail, AuditEvent.actor, AuditEvent.address, scanner).where(
+        AuditEvent.outcome == "failure", period.holds(AuditEvent.time)
     )
     counts: Counter[tuple[str, str, str]] = Counter()
     for action, detail, actor, address, scanner in session.execute(failures.execution_options(yield_per=1000)):

@@ -1,15 +1,26 @@
 """The studies as people see them: searched, narrowed, and each summed up in a line."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session, selectinload
 
-from pulmonode.dicom_node.identity import searchable
+from pulmonode.dicom_node.identity import OrderIdentity, searchable
 from pulmonode.plugin.config.choices import WorklistFilter
-from pulmonode.plugin.config.errors import NotFoundError
-from pulmonode.plugin.db.tables import DELIVERY_OPEN, Delivery, Hold, Job, JobState, ResultObject, Revision, Study
+from pulmonode.plugin.config.errors import NotFoundError, UserError
+from pulmonode.plugin.db.tables import (
+    DELIVERY_OPEN,
+    Conflict,
+    Delivery,
+    Hold,
+    Job,
+    JobState,
+    ResultObject,
+    Revision,
+    Study,
+)
 from pulmonode.schema.reasons import Status
 
 _LATEST = select(Revision.study_id).where(Revision.latest.is_(True))
@@ -24,12 +35,16 @@ _NARROWED: dict[WorklistFilter, Select[int]] = {
     ),
     WorklistFilter.REFUSED: _LATEST.where(Revision.status == Status.REFUSED),
     WorklistFilter.FAILED: select(Job.study_id).where(Job.state == JobState.FAILED),
+    WorklistFilter.CONFLICT: select(Study.id).where(Study.conflict == Conflict.OPEN).correlate(None),
 }
 
 
 @dataclass(frozen=True)
 class WorklistEntry:
-    """`state` is receiving, waiting, queued, analysing, failed, refused, skipped, unreviewed or reviewed."""
+    """`state` is receiving, waiting, queued, analysing, failed, refused, skipped, unreviewed or reviewed.
+
+    `conflict` is open, kept or withdrawn if other patients have come under the same study UID.
+    """
 
     id: int
     uid: str
@@ -40,6 +55,7 @@ class WorklistEntry:
     sender: str
     state: str
     job: str | None
+    conflict: str | None
     result: str
     revision: int | None = None
     status: str | None = None
@@ -51,10 +67,34 @@ class WorklistEntry:
 
 def find_study(session: Session, which: str | int) -> Study:
     """By its number or its UID."""
-    is_number = (which := str(which)).isdecimal() and len(which) < 10
-    if study := session.scalar(select(Study).where(Study.id == int(which) if is_number else Study.uid == which)):
-        return study
-    raise NotFoundError(f"there is no study {which!r} in the list")
+    which = str(which)
+    is_number = which.isdecimal() and len(which) < 10
+    found = session.scalars(select(Study).where(Study.id == int(which) if is_number else Study.uid == which)).all()
+    if not found:
+        raise NotFoundError(f"there is no study {which!r} in the list")
+    if len(found) > 1:
+        numbers = ", ".join(str(study.id) for study in found)
+        raise UserError(f"several patients have this study UID: name one of the studies {numbers}")
+    return found[0]
+
+
+def studies_under(session: Session, study_uid: str) -> list[Study]:
+    """One for each patient, oldest first."""
+    return list(session.scalars(select(Study).where(Study.uid == study_uid).order_by(Study.id)))
+
+
+def study_for(order: OrderIdentity, studies: Sequence[Study]) -> Study | None:
+    """Of the rows under one UID, the one in which images with this identity belong."""
+    fitting = [study for study in studies if order.same_patient(study.order)]
+    return next((study for study in fitting if study.order == order), fitting[0] if fitting else None)
+
+
+def find_known(session: Session, study_uid: str, patient_id: str) -> Study | None:
+    """Our row for a study that the PACS lists. If it has several patients, the ID must tell which."""
+    studies = studies_under(session, study_uid)
+    if len(studies) > 1:
+        studies = [study for study in studies if study.patient_id == patient_id]
+    return studies[0] if len(studies) == 1 else None
 
 
 def entries(
@@ -87,14 +127,25 @@ def entries(
 
 
 def entry_of(study: Study) -> WorklistEntry:
-    about = (study.id, study.uid, study.patient_id, study.patient_name, study.accession_number, study.study_date)
-    head = (*about, study.series[0].sender, _state(study), study.job.state if study.job else None)
-    if not study.revisions:
-        return WorklistEntry(*head, ", ".join(sorted({series.reason for series in study.series if series.reason})))
-    last = study.revisions[-1]
+    entry = WorklistEntry(
+        id=study.id,
+        uid=study.uid,
+        patient_id=study.patient_id,
+        patient_name=study.patient_name,
+        accession_number=study.accession_number,
+        study_date=study.study_date,
+        sender=study.series[0].sender,
+        state=_state(study),
+        job=study.job.state if study.job else None,
+        conflict=study.conflict,
+        result=", ".join(sorted({series.reason for series in study.series if series.reason})),
+    )
+    last = study.result
+    if not last:
+        return entry
     nodules = last.findings.nodules
-    return WorklistEntry(
-        *head,
+    return replace(
+        entry,
         result=last.findings.reason or f"{len(nodules)} candidates",
         revision=last.number,
         status=last.status,
@@ -113,9 +164,12 @@ def _delivery(study: Study, last: Revision) -> str:
     if last.held:
         return "held"
     deliveries = study.deliveries
-    if waiting := {f"{delivery.destination}: {delivery.fate}" for delivery in deliveries if delivery.is_open}:
+    waiting = {f"{delivery.destination}: {delivery.fate}" for delivery in deliveries if delivery.is_open}
+    if waiting:
         return "; ".join(sorted(waiting))
-    return "pending" if last.hold == Hold.RELEASED else "delivered" if deliveries else "no destination"
+    if last.hold == Hold.RELEASED:
+        return "pending"
+    return "delivered" if deliveries else "no destination"
 
 
 def _state(study: Study) -> str:
@@ -123,7 +177,10 @@ def _state(study: Study) -> str:
         return "receiving"
     if study.job and study.job.state != JobState.DONE:
         return "analysing" if study.job.state == JobState.RUNNING else study.job.state
-    if not study.revisions:
-        return Status.SKIPPED
-    last = study.revisions[-1]
-    return last.status if last.status != Status.ANALYZED else "reviewed" if last.reviewer else "unreviewed"
+    last = study.result
+    if not last:
+        is_refused = any(series.status == Status.REFUSED for series in study.series)
+        return Status.REFUSED if is_refused else Status.SKIPPED
+    if last.status != Status.ANALYZED:
+        return last.status
+    return "reviewed" if last.reviewer else "unreviewed"

@@ -154,15 +154,25 @@ class Findings(Provenance):
     def refusal(self) -> NotAnalyzed | None:
         return NotAnalyzed(self.reason, self.detail or "") if self.reason else None
 
+    @property
+    def all_nodules(self) -> list[Finding]:
+        """With those that a reader has rejected, by number."""
+        rejected = self.review.rejected if self.review else []
+        return sorted([*self.nodules, *rejected], key=lambda finding: finding.number)
+
     def with_timings(self, seconds: Mapping[str, float]) -> "Findings":
         return replace(self, timings_s={step: round(spent, 3) for step, spent in seconds.items()})
 
     def reviewed(self, reviewer: str, time_utc: datetime, accepted_numbers: set[int]) -> "Findings":
         """The accepted nodules alone, under their old numbers, with the others in `review`."""
-        judged = [replace(finding, accepted=finding.number in accepted_numbers) for finding in self.nodules]
-        accepted = [finding for finding in judged if finding.accepted]
-        rejected = [finding for finding in judged if not finding.accepted]
-        return replace(self, nodules=accepted, review=Review(reviewer, time_utc, rejected))
+        judged = [replace(finding, accepted=finding.number in accepted_numbers) for finding in self.all_nodules]
+        return replace(self, review=Review(reviewer, time_utc, [])).with_nodules(judged)
+
+    def with_nodules(self, all_nodules: list[Finding]) -> "Findings":
+        """Put each nodule where its verdict says."""
+        rejected = [finding for finding in all_nodules if finding.accepted is False]
+        listed = [finding for finding in all_nodules if finding.accepted is not False]
+        return replace(self, nodules=listed, review=replace(self.review, rejected=rejected) if self.review else None)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of findings.json, as plain dicts, lists, strings and numbers."""

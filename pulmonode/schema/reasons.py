@@ -11,6 +11,7 @@ class Reason(StrEnum):
     NO_LUNGS = "no_lungs"
     CHILD = "child"
     BETTER_SERIES = "better_series"
+    SUPERSEDED = "superseded"
 
     MISSING_SLICES = "missing_slices"
     IRREGULAR_GEOMETRY = "irregular_geometry"
@@ -20,6 +21,7 @@ class Reason(StrEnum):
     THICK_SLICES = "thick_slices"
     MIXED_PATIENTS = "mixed_patients"
     TOO_LARGE = "too_large"
+    WITHDRAWN = "withdrawn"
 
     INTERNAL_ERROR = "internal_error"
 
@@ -31,6 +33,7 @@ _NOT_OUR_JOB = {
     Reason.NO_LUNGS,
     Reason.CHILD,
     Reason.BETTER_SERIES,
+    Reason.SUPERSEDED,
 }
 
 

@@ -1,6 +1,5 @@
 """What a comparison reads back from stored results."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from pulmonode.schema.change import IntervalChange
@@ -20,14 +19,13 @@ class TrackedNodule:
     stable_days: int = 0
 
 
-def tracked_nodules(findings: Findings, rejected: Collection[int] = ()) -> list[TrackedNodule]:
-    """`rejected` has the numbers of the nodules that a reader has rejected since."""
+def tracked_nodules(findings: Findings) -> list[TrackedNodule]:
     days = findings.comparison.days if findings.comparison else 0
     return [
         TrackedNodule(
-            finding.center_lps_mm, finding.tracking_uid, finding.number in rejected, _stable_days(finding, days)
+            finding.center_lps_mm, finding.tracking_uid, finding.accepted is False, _stable_days(finding, days)
         )
-        for finding in findings.nodules
+        for finding in findings.all_nodules
     ]
 
 

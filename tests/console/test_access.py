@@ -21,7 +21,7 @@ PAGES = {
     "au": "GET /audit, POST /audit/verify, POST /audit/checkpoint, GET /reports/trail, GET /reports/trail/export, "
     "GET /reports/operations, GET /reports/operations/export",
     "a": "POST /studies/9/retry, GET /destinations, POST /destinations/echo, POST /destinations/retry, GET /users, "
-    "POST /users, POST /users/invite, POST /users/change",
+    "POST /users, POST /users/invite, POST /users/change, POST /studies/9/conflict",
     "r": "POST /studies/9/review",
 }
 API = {
@@ -31,7 +31,7 @@ API = {
     "au": "GET /api/v1/audit/events, POST /api/v1/audit/verify, POST /api/v1/audit/checkpoint, "
     "GET /api/v1/reports/trail, GET /api/v1/reports/operations",
     "a": "POST /api/v1/studies/9/retry, GET /api/v1/destinations, POST /api/v1/destinations/echo, "
-    "POST /api/v1/destinations/retry",
+    "POST /api/v1/destinations/retry, POST /api/v1/studies/9/conflict",
     "r": "POST /api/v1/studies/9/review",
 }
 ROLES = {"a": Role.ADMINISTRATOR, "r": Role.READER, "u": Role.AUDITOR}

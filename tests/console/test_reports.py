@@ -128,7 +128,7 @@ def test_operations_count_what_happened_in_the_period(site):
     assert {"action": "refuse", "cause": "missing_slices", "scanner_or_peer": "ACME (CT2)", "times": 1} in report[
         "troubles"
     ]
-    assert [(row["study"], row["revision"]) for row in report["undelivered"]] == [(1, 1), (2, 1), (2, 2)]
+    assert [(row["study"], row["revision"]) for row in report["undelivered"]] == [(1, 1), (2, 2)]
     assert [(row["until"], row["studies"]) for row in report["turnaround"]] == [("result", 2)]
     earlier = get(site, "/api/v1/reports/operations", last="2001-01-01").json()
     assert (earlier["figures"]["series_received"], earlier["troubles"], earlier["undelivered"]) == (0, [], [])

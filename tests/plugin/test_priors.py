@@ -8,7 +8,7 @@ import highdicom as hd
 import numpy as np
 import pytest
 
-from pulmonode.dicom_node.identity import PatientIdentity, conflict
+from pulmonode.dicom_node.identity import PatientIdentity, conflict, same_name
 from pulmonode.models.imaging import growth
 from pulmonode.plugin.config.choices import Role
 from pulmonode.plugin.demo.peers import free_port
@@ -58,6 +58,26 @@ def test_who_counts_as_the_same_patient(other, why):
     assert conflict(ADA._replace(id=""), ADA._replace(id=""))
 
 
+@pytest.mark.parametrize(
+    ("name", "other", "same"),
+    [
+        ("Dvořák^Jiří", "Dvoák^Jií", True),
+        ("Dvořák^Jiří", "DVO?ÁK^JI?Í", True),
+        ("Dvořák^Jiří", "Dvok^Ji", True),
+        ("Müller^Jürgen", "MÃ¼ller^JÃ¼rgen", True),
+        ("Müller^Jürgen", "MUELLER^JUERGEN", True),
+        ("Wałęsa^Søren", "Walesa^Soren", True),
+        ("O'Brien^Mary-Ann", "OBRIEN^MARYANN", True),
+        ("Dvořák^Jiří", "Dvořák^Jan", False),
+        ("Иванов^Иван", "Smith^John", False),
+        ("Иванов^Иван", "Петров^Олег", False),
+        ("Müller^Jürgen", "Möller^Jürgen", False),
+    ],
+)
+def test_spellings_of_a_name(name, other, same):
+    assert same_name(name, other) == same_name(other, name) == same
+
+
 def test_a_close_pair_is_not_broken_up_to_make_two_loose_ones():
     ours, theirs = np.array([[0, 0, 0, 5], [5.5, 0, 0, 5]]), np.array([[0.3, 0, 0, 5], [-5.5, 0, 0, 5]])
     assert growth.pair(ours, theirs) == {0: 0}
@@ -97,11 +117,12 @@ def test_growth_is_reported_and_a_corrected_identity_undoes_the_link(tmp_path, a
 
     for image in earlier:
         image.PatientID = "SOMEONE ELSE"
-    site.receive(earlier)
+    site.take_in(earlier)
+    site.run_jobs()
     assert "identity was corrected" in reader.get(f"/studies/{second}").text
     site.work()
     after = summary(site, second)
-    assert (courses(after), uids(after) & uids(before)) == ([None] * 3, set())
+    assert (courses(after), uids(after) & uids(before)) == ([None], set())  # The review holds.
     assert "No comparison" in comments(site.objects(second)["sr"])
     assert len(site.events("unlink")) == 1
 

@@ -8,13 +8,14 @@ from fastapi.responses import FileResponse
 from pulmonode.dicom_node.net.qr_scu import FoundStudy
 from pulmonode.plugin.audit import Verdict
 from pulmonode.plugin.audit.checkpoints import Checkpoint
-from pulmonode.plugin.config.choices import ReportName, WorklistFilter
+from pulmonode.plugin.config.choices import ReportName, Settlement, WorklistFilter
 from pulmonode.plugin.console import auditing, pacs, studies
 from pulmonode.plugin.console.access import AnyToken, Permission, User, api_for
 from pulmonode.plugin.console.auditing import AskedFile, AskedPage
 from pulmonode.plugin.console.responses import MAX_ID, Id, Text
 from pulmonode.plugin.console.state import AppStateDep
 from pulmonode.plugin.workflow.outbound import destinations
+from pulmonode.plugin.workflow.study_detail import Detail
 from pulmonode.plugin.workflow.worklist import WorklistEntry
 
 router = APIRouter(prefix="/api/v1")
@@ -44,7 +45,7 @@ def list_studies(
 
 
 @router.get("/studies/{study_id}")
-def get_a_study(site: AppStateDep, user: Viewer, study_id: Id) -> studies.Detail:
+def get_a_study(site: AppStateDep, user: Viewer, study_id: Id) -> Detail:
     return studies.detail(site, user, study_id)
 
 
@@ -74,6 +75,18 @@ def retry_a_study(site: AppStateDep, user: Administrator, study_id: Id, resend: 
 @router.post("/studies/{study_id}/release", status_code=204)
 def release_a_held_result(site: AppStateDep, user: Viewer, study_id: Id) -> None:
     studies.release(site, user, study_id)
+
+
+@router.post("/studies/{study_id}/conflict", status_code=204)
+def settle_a_conflict(
+    site: AppStateDep,
+    user: Administrator,
+    study_id: Id,
+    settlement: Annotated[Settlement, Body(description="Keep every patient's images, or withdraw this study's.")],
+    seen: Annotated[Text, Body(description="The study's `conflict.seen`, as you got it.")],
+) -> None:
+    """Several patients under one study UID. Asking twice does no more than asking once."""
+    studies.settle(site, user, study_id, settlement, seen)
 
 
 @router.get("/pacs/studies")

@@ -3,7 +3,6 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Form, Query, Request, Response
-from sqlalchemy import select
 
 from pulmonode.dicom_node.net.association import PeerError
 from pulmonode.plugin.audit import syslog
@@ -12,9 +11,9 @@ from pulmonode.plugin.console import pacs
 from pulmonode.plugin.console.access import Administrator, Permission, User, page_for
 from pulmonode.plugin.console.responses import Text, back_to, page
 from pulmonode.plugin.console.state import AppStateDep
-from pulmonode.plugin.db.tables import Study
 from pulmonode.plugin.workflow.inbound.pacs_search import unfinished_retrievals
 from pulmonode.plugin.workflow.outbound import destinations
+from pulmonode.plugin.workflow.worklist import find_known
 
 _SHOWN = 500
 
@@ -31,8 +30,7 @@ def search(request: Request, site: AppStateDep, user: Fetcher, asked: Annotated[
     except (UserError, PeerError) as error:
         problem = str(error)
     with site.database.read() as session:
-        uids = [study.uid for study in (found or [])[:_SHOWN]]
-        ours = {row.uid: row.id for row in session.execute(select(Study.uid, Study.id).where(Study.uid.in_(uids)))}
+        known = {study: find_known(session, study.uid, study.patient_id) for study in (found or [])[:_SHOWN]}
         waiting = unfinished_retrievals(session, 20)
     return page(
         request,
@@ -41,7 +39,7 @@ def search(request: Request, site: AppStateDep, user: Fetcher, asked: Annotated[
         found=found,
         shown=_SHOWN,
         problem=problem,
-        ours=ours,
+        known=known,
         waiting=waiting,
     )
 

@@ -12,15 +12,15 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from pulmonode.dicom_node.objects.seg import color_of
 from pulmonode.models.imaging.volume import Floats
 from pulmonode.plugin.audit import Action
-from pulmonode.plugin.config.choices import WorklistFilter
+from pulmonode.plugin.config.choices import Settlement, WorklistFilter
 from pulmonode.plugin.config.errors import NotFoundError
 from pulmonode.plugin.console import studies
 from pulmonode.plugin.console.access import Administrator, Anyone, Permission, User, page_for
 from pulmonode.plugin.console.responses import MAX_ID, Blank, Id, Text, back_to, page
 from pulmonode.plugin.console.state import AppStateDep, CachedScan
-from pulmonode.plugin.db.tables import Revision
 from pulmonode.plugin.export.mpr import EDGES, Plane, Window
 from pulmonode.plugin.reports.shapes import Chart
+from pulmonode.plugin.workflow.study_detail import find_revision
 from pulmonode.plugin.workflow.worklist import entry_of, find_study
 
 _PAGE = 50
@@ -114,6 +114,20 @@ def release(request: Request, site: AppStateDep, user: Viewer, study_id: Id) -> 
     return back_to(request, f"/studies/{study_id}", "The result is on its way.")
 
 
+@router.post("/studies/{study_id}/conflict")
+def settle(
+    request: Request,
+    site: AppStateDep,
+    user: Administrator,
+    study_id: Id,
+    settlement: Annotated[Settlement, Form()],
+    seen: Annotated[Text, Form()],
+) -> Response:
+    studies.settle(site, user, study_id, settlement, seen)
+    done = "All are kept." if settlement is Settlement.KEEP else "The images and any result are withdrawn."
+    return back_to(request, f"/studies/{study_id}", done)
+
+
 @router.get("/studies/{study_id}/objects/{sop_uid}")
 def result_file(site: AppStateDep, user: Viewer, study_id: Id, sop_uid: Text) -> Response:
     return studies.result_file(site, user, study_id, sop_uid)
@@ -121,8 +135,7 @@ def result_file(site: AppStateDep, user: Viewer, study_id: Id, sop_uid: Text) ->
 
 def _scan(site: AppStateDep, user: Viewer, revision_id: Id) -> CachedScan:
     with site.database.read() as session:
-        if not (revision := session.get(Revision, revision_id)):
-            raise NotFoundError("there is no such result")
+        revision = find_revision(session, revision_id)
     site.note_once(Action.VIEW, revision.study_id, **user.who)
     return site.scan(revision_id)
 

@@ -8,7 +8,7 @@ from pulmonode.plugin.db.tables.deliveries import DELIVERY_OPEN, DELIVERY_PENDIN
 from pulmonode.plugin.db.tables.jobs import Job, JobState
 from pulmonode.plugin.db.tables.results import Hold, NoduleRow, ResultObject, Revision
 from pulmonode.plugin.db.tables.retrievals import Retrieval, RetrievalOrigin
-from pulmonode.plugin.db.tables.studies import SeriesRow, Study
+from pulmonode.plugin.db.tables.studies import Conflict, SeriesRow, SetAside, Study
 
 __all__ = [
     "DELIVERY_OPEN",
@@ -16,6 +16,7 @@ __all__ = [
     "Account",
     "AuditEvent",
     "Base",
+    "Conflict",
     "Delivery",
     "DeliveryState",
     "Forwarded",
@@ -28,6 +29,7 @@ __all__ = [
     "RetrievalOrigin",
     "Revision",
     "SeriesRow",
+    "SetAside",
     "Study",
     "Token",
     "now",

@@ -2,15 +2,19 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from sqlalchemy import JSON, ColumnElement, Dialect, ForeignKey, Index, TypeDecorator, UniqueConstraint
+from sqlalchemy import JSON, ColumnElement, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from pulmonode.plugin.db.tables.base import Base
+from pulmonode.plugin.db.tables.identity import Identified
+from pulmonode.plugin.db.tables.json_types import FindingsJson, SegmentsJson
 from pulmonode.plugin.db.tables.studies import SeriesRow, Study
 from pulmonode.schema.findings import Findings
+from pulmonode.schema.reasons import Reason
+from pulmonode.schema.segment import Segment
 
 if TYPE_CHECKING:
     from pulmonode.plugin.db.tables.deliveries import Delivery
@@ -34,24 +38,12 @@ class Hold(StrEnum):
 _HELD = (Hold.HELD, Hold.FOR_REVIEW, Hold.FOR_PRIOR, Hold.ADOPTED)
 
 
-class FindingsJson(TypeDecorator[Findings]):
-    """`Findings`, stored as the content of findings.json."""
+class Revision(Identified, Base):
+    """A study's result as issued, complete in itself: its identity, and its nodules' verdicts and outlines.
 
-    impl = JSON
-    cache_ok = True
-
-    def process_bind_param(self, value: Findings | None, dialect: Dialect) -> dict[str, Any] | None:
-        return value.to_dict() if value else None
-
-    def process_result_value(self, value: dict[str, Any] | None, dialect: Dialect) -> Findings | None:
-        return Findings.from_dict(value) if value else None
-
-
-class Revision(Base):
-    """A study's result as issued.
-
-    One with a `reviewer` is a reader's amendment of the last one without. `result_s` and `delivery_s` count from the
-    last image, and only a study's first revision has them. `prior_id` is the study that it was compared with.
+    `analysis_id` is the revision in which the model found these nodules, if that is an earlier one, and `prior_id` the
+    study that they were compared with. `result_s` and `delivery_s` count from the last image, and only a study's first
+    revision has them. Releases up to 0.2.0 stored no `identity_json`, `images` or `segments`.
     """
 
     __tablename__ = "revision"
@@ -67,6 +59,14 @@ class Revision(Base):
     status: Mapped[str]
     model_version: Mapped[str]
     fingerprint: Mapped[str]
+    identity_json: Mapped[str | None] = mapped_column(deferred=True)
+    """The patient and study attributes that the fingerprint was taken under."""
+    images: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True), deferred=True)
+    """Its source files, by their names in the study's spool folder. A purge empties it."""
+    segments: Mapped[dict[int, Segment] | None] = mapped_column(SegmentsJson(none_as_null=True), deferred=True)
+    disowned: Mapped[bool] = mapped_column(default=False)
+    """Its identity has proved wrong."""
+    analysis_id: Mapped[int | None] = mapped_column(ForeignKey("revision.id"))
     findings: Mapped[Findings] = mapped_column("summary", FindingsJson)
     hold: Mapped[str] = mapped_column(index=True)
     latest: Mapped[bool]
@@ -76,9 +76,18 @@ class Revision(Base):
     delivery_s: Mapped[float | None]
 
     study: Mapped[Study] = relationship(back_populates="revisions")
+    analysis: Mapped["Revision | None"] = relationship(remote_side="Revision.id")
     series: Mapped[SeriesRow] = relationship()
     nodules: Mapped[list["NoduleRow"]] = relationship(order_by="NoduleRow.number")
     objects: Mapped[list["ResultObject"]] = relationship(back_populates="revision", order_by="ResultObject.id")
+
+    @property
+    def has_images(self) -> bool:
+        return self.study.images_at is not None and self.images != []
+
+    @property
+    def is_withdrawal(self) -> bool:
+        return self.findings.reason is Reason.WITHDRAWN
 
     @hybrid_property
     def held(self) -> bool:
@@ -91,7 +100,7 @@ class Revision(Base):
 
 
 class NoduleRow(Base):
-    """A finding of the model. `accepted` is the latest reader's verdict on it."""
+    """For reports to count by: a finding of the model, and the verdict of the latest review of its analysis."""
 
     __tablename__ = "nodule"
     __table_args__ = (UniqueConstraint("revision_id", "number"),)

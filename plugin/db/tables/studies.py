@@ -1,13 +1,15 @@
 """Studies and their series."""
 
 from datetime import datetime
+from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from sqlalchemy import ForeignKey, UniqueConstraint, event
+from sqlalchemy import BigInteger, ForeignKey, UniqueConstraint, event
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from pulmonode.dicom_node.identity import OrderIdentity, moment_of, searchable
+from pulmonode.dicom_node.identity import searchable
 from pulmonode.plugin.db.tables.base import Base
+from pulmonode.plugin.db.tables.identity import Identified
 
 if TYPE_CHECKING:
     from pulmonode.plugin.db.tables.deliveries import Delivery
@@ -15,26 +17,30 @@ if TYPE_CHECKING:
     from pulmonode.plugin.db.tables.results import Revision
 
 
-class Study(Base):
-    """`images_at` is when the spool last got images, while it holds any. `purged` stays set once some were removed.
+class Conflict(StrEnum):
+    """A study's standing beside other patients' under its UID. The transitions are in workflow/results/conflicts.py."""
 
+    OPEN = "open"
+    KEPT = "kept"
+    """An administrator has confirmed that its images are this patient's."""
+    WITHDRAWN = "withdrawn"
+    """Its images are not this patient's."""
+
+
+class Study(Identified, Base):
+    """One patient's images under a study UID. A UID that has come with several patients has a row for each.
+
+    `images_at` is when the spool last got images, while it holds any. `purged` stays set once some were removed.
     Its job waits until `prior_until` for the PACS to provide a prior, and `prior_note` says what went wrong with that.
     """
 
     __tablename__ = "study"
 
-    uid: Mapped[str] = mapped_column(unique=True)
-    patient_id: Mapped[str] = mapped_column(index=True)
-    patient_name: Mapped[str]
-    accession_number: Mapped[str] = mapped_column(index=True)
-    study_date: Mapped[str]
-    study_time: Mapped[str]
-    dicom_study_id: Mapped[str]
+    uid: Mapped[str] = mapped_column(index=True)
+    conflict: Mapped[str | None] = mapped_column(index=True)
     images_at: Mapped[datetime | None] = mapped_column(index=True)
     purged: Mapped[bool] = mapped_column(default=False)
     search_text: Mapped[str] = mapped_column(server_default="")
-    issuer: Mapped[str | None]
-    birth_date: Mapped[str | None]
     prior_until: Mapped[datetime | None] = mapped_column(index=True)
     prior_note: Mapped[str | None]
 
@@ -43,21 +49,26 @@ class Study(Base):
     job: Mapped["Job | None"] = relationship(back_populates="study")
 
     @property
-    def patient(self) -> OrderIdentity:
-        return self.patient_id, self.patient_name, self.accession_number
-
-    def precedes(self, other: "Study") -> bool:
-        ours, theirs = (moment_of(study.study_date, study.study_time) for study in (self, other))
-        return bool(ours and theirs and ours < theirs)
-
-    @property
     def latest(self) -> "Revision | None":
         return self.revisions[-1] if self.revisions else None
 
     @property
-    def analysis(self) -> "Revision | None":
-        """The latest revision that is the model's own, with every nodule that it found."""
-        return next((revision for revision in reversed(self.revisions) if not revision.reviewer), None)
+    def result(self) -> "Revision | None":
+        """The latest revision, unless it has proved to be another patient's."""
+        return self.latest if self.latest and not self.latest.disowned else None
+
+    @property
+    def has_ct(self) -> bool:
+        return any(series.is_ct for series in self.series)
+
+    @property
+    def is_receiving(self) -> bool:
+        return any(series.receiving and series.is_ct for series in self.series)
+
+    @property
+    def is_in_work(self) -> bool:
+        """Whether CT images are arriving, or its job has yet to finish."""
+        return self.is_receiving or (self.job is not None and self.job.due_at is not None)
 
     @property
     def deliveries(self) -> list["Delivery"]:
@@ -89,3 +100,13 @@ class SeriesRow(Base):
     received_at: Mapped[datetime | None] = mapped_column(index=True)
 
     study: Mapped[Study] = relationship(back_populates="series")
+
+
+class SetAside(Base):
+    """A file that stays in the spool until the purge, and is no longer analysed: it was replaced, or is misfiled."""
+
+    __tablename__ = "set_aside"
+
+    study_uid: Mapped[str] = mapped_column(index=True)
+    name: Mapped[str]
+    stamp_ns: Mapped[int] = mapped_column(BigInteger)

@@ -7,60 +7,60 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Lock
 
+from pydicom import Dataset
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
-from sqlalchemy.orm import Session
 
-from pulmonode.dicom_node.identity import identity, scanner_of
+from pulmonode.dicom_node.identity import ORDER_TAGS
 from pulmonode.dicom_node.net.storage_scp import Arrival, Caller
-from pulmonode.dicom_node.series.files import text
 from pulmonode.dicom_node.series.spool import Spool
 from pulmonode.plugin import audit
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import Settings
-from pulmonode.plugin.db.clock import later, now
 from pulmonode.plugin.db.engine import Database
-from pulmonode.plugin.db.tables import JobState, RetrievalOrigin, SeriesRow, Study
-from pulmonode.plugin.workflow.inbound.prefetch import may_show_lungs
-from pulmonode.plugin.workflow.results import holds, jobs
-from pulmonode.schema.reasons import Reason, Status
+from pulmonode.plugin.db.tables import SeriesRow
+from pulmonode.plugin.workflow.inbound import registration
+from pulmonode.plugin.workflow.inbound.registration import Ending
 
 _REPEAT_S = 60  # A caller that is turned away for the same reason is audited once in this time.
-_IDENTITY = {
-    "patient_id": "PatientID",
-    "patient_name": "PatientName",
-    "accession_number": "AccessionNumber",
-    "study_date": "StudyDate",
-    "study_time": "StudyTime",
-    "dicom_study_id": "StudyID",
-    "issuer": "IssuerOfPatientID",
-    "birth_date": "PatientBirthDate",
-}
-_CORRECTABLE = ("patient_id", "patient_name", "accession_number")
+
+_Label = tuple[str, ...]
+"""An image's identity as it is written. It is compared for every image, and parsed only when it changes."""
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Transfer:
-    """A series that is arriving, over however many associations."""
+    """One patient's series that is arriving, over however many associations."""
 
     series_id: int
-    active_at: float
+    study_uid: str
+    stamp_ns: int = 0
+    active_at: float = 0
     associations: set[int] = field(default_factory=set)
     writing: int = 0
     instances: int = 0
     aborted: bool = False
+
+    @property
+    def ending(self) -> Ending:
+        if self.aborted:
+            return Ending.ABORTED
+        return Ending.PAUSED if self.associations else Ending.RELEASED
 
 
 class Intake:
     """The series is marked as arriving in SQL before its first file is written, so a crash loses no job."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
-        self._database, self._settings = database, settings
+        self._database = database
+        self._settings = settings
         self._spool = Spool(settings.spool_dir)
-        self._transfers: dict[tuple[str, str], _Transfer] = {}
+        self._transfers: dict[tuple[str, str, bool, _Label], _Transfer] = {}
+        self._last_seen: dict[str, tuple[_Label, int]] = {}
+        """By study UID: the label of its last image, and the last stamp that was given out."""
         self._turned_away_at: dict[tuple[Caller, str], float] = {}
         self._lock = Lock()
 
@@ -68,7 +68,7 @@ class Intake:
         """Close the transfers that a stop or a crash cut off."""
         with self._database.write() as session:
             for series in session.scalars(select(SeriesRow).where(SeriesRow.receiving)).all():
-                self._close(session, series, None, "interrupted", 0)
+                registration.close(session, series, self._settings, Ending.INTERRUPTED)
 
     def store(self, arrival: Arrival) -> bool:
         try:
@@ -86,12 +86,15 @@ class Intake:
             for transfer in self._transfers.values():
                 if association in transfer.associations:
                     transfer.associations.remove(association)
-                    transfer.active_at, transfer.aborted = time.monotonic(), transfer.aborted or not released
+                    transfer.active_at = time.monotonic()
+                    transfer.aborted |= not released
 
     def turned_away(self, caller: Caller, why: str) -> None:
         with self._lock:
             moment = time.monotonic()
-            self._turned_away_at = {key: at for key, at in self._turned_away_at.items() if moment - at < _REPEAT_S}
+            self._turned_away_at = {
+                key: noted_at for key, noted_at in self._turned_away_at.items() if moment - noted_at < _REPEAT_S
+            }
             if (caller, why) in self._turned_away_at:
                 return
             self._turned_away_at[caller, why] = moment
@@ -103,104 +106,58 @@ class Intake:
     def close_idle(self) -> None:
         """Close transfers soon after their last association, or after the quiet period if one stays open."""
         with self._lock:
-            for key, transfer in list(self._transfers.items()):
+            for transfer in list(dict.fromkeys(self._transfers.values())):
                 idle_s = time.monotonic() - transfer.active_at
                 patience_s = self._settings.quiet_s if transfer.associations else self._settings.settle_s
-                if transfer.writing or idle_s < patience_s:
-                    continue
-                ending = "aborted" if transfer.aborted else "paused" if transfer.associations else "released"
-                with self._database.write() as session:
-                    series = session.get_one(SeriesRow, transfer.series_id)
-                    self._close(session, series, transfer.instances, ending, idle_s)
-                del self._transfers[key]
+                if not transfer.writing and idle_s >= patience_s:
+                    self._close(transfer, idle_s)
 
     def _store(self, arrival: Arrival) -> None:
-        key = arrival.study_uid, arrival.series_uid
+        label = _label_of(arrival.header)
         with self._lock:
-            if key not in self._transfers:
-                self._transfers[key] = _Transfer(self._open(arrival), time.monotonic())
-            transfer = self._transfers[key]
+            transfer = self._transfer_for(arrival, label)
             transfer.associations.add(arrival.association)
             transfer.writing += 1
+            stamp_ns = transfer.stamp_ns
         stored = False
         try:
-            self._spool.put(*key, arrival.sop_uid, arrival.data)
+            self._spool.put(arrival.study_uid, arrival.series_uid, arrival.sop_uid, arrival.data, stamp_ns)
             stored = True
         finally:
             with self._lock:
                 transfer.writing -= 1
-                transfer.instances += stored
                 transfer.active_at = time.monotonic()
+                if stored:
+                    transfer.instances += 1
 
-    def _open(self, arrival: Arrival) -> int:
-        clean = identity(arrival.header)
-        fields = {column: text(clean, keyword) for column, keyword in _IDENTITY.items()}
-        caller = arrival.caller
+    def _transfer_for(self, arrival: Arrival, label: _Label) -> _Transfer:
+        """A transfer gets a stamp when it opens, and a later one whenever the study's images change their identity."""
+        key = arrival.study_uid, arrival.series_uid, arrival.is_ct, label
+        if key not in self._transfers:
+            self._transfers[key] = self._open(arrival)
+        transfer = self._transfers[key]
+        last_label, last_ns = self._last_seen.get(arrival.study_uid, (None, None))
+        if label != last_label or not transfer.stamp_ns:
+            transfer.stamp_ns = self._spool.next_stamp(arrival.study_uid, last_ns)
+            self._last_seen[arrival.study_uid] = label, transfer.stamp_ns
+        return transfer
+
+    def _open(self, arrival: Arrival) -> _Transfer:
+        """Two spellings of one patient's name share a row, and so a transfer."""
         with self._database.write() as session:
-            study = session.scalar(select(Study).where(Study.uid == arrival.study_uid))
-            study = study or Study(uid=arrival.study_uid, **fields)
-            session.add(study)
-            series = next((series for series in study.series if series.uid == arrival.series_uid), None)
-            if series is None:
-                series = SeriesRow(uid=arrival.series_uid, is_ct=False, receiving=True)
-                study.series.append(series)
-            series.sender, series.sender_address = caller.ae_title, caller.address
-            changed = {name: getattr(study, name) for name in _CORRECTABLE if getattr(study, name) != fields[name]}
-            correct = changed and arrival.is_ct and any(other.is_ct for other in study.series)
-            if arrival.is_ct:
-                self._prepare_comparison(
-                    session, study, arrival, bool(correct) or not any(other.is_ct for other in study.series)
-                )
-            series.is_ct, series.receiving = series.is_ct or arrival.is_ct, True
-            series.scanner = scanner_of(arrival.header) or caller.ae_title
-            if arrival.is_ct:
-                for column, value in fields.items():
-                    setattr(study, column, value)
-            if correct:
-                audit.record(session, Action.CORRECT, study, actor=caller.ae_title, address=caller.address, was=changed)
-            session.flush()
-            return series.id
+            series_id = registration.open_series(session, arrival, self._settings).id
+        running = (transfer for transfer in self._transfers.values() if transfer.series_id == series_id)
+        return next(running, None) or _Transfer(series_id, arrival.study_uid)
 
-    def _prepare_comparison(self, session: Session, study: Study, arrival: Arrival, new_patient: bool) -> None:
-        """The PACS is asked for a prior while the slices still arrive. A back-fill or a prior fetches none."""
-        settings, retrieval = self._settings, holds.retrieval_of(session, study.uid)
-        from_pacs = settings.pacs and settings.pacs.address.ae_title == arrival.caller.ae_title
-        if (
-            retrieval
-            and retrieval.origin == RetrievalOrigin.PRIOR
-            and (retrieval.state == JobState.DONE or not from_pacs)
-        ):
-            holds.adopt(
-                session, retrieval, RetrievalOrigin.POLL, hold=False
-            )  # Nobody asked for this, so it is a live study.
-        wanted = new_patient and settings.pacs and settings.priors.enabled and settings.priors.fetch
-        live = not retrieval or retrieval.origin in (RetrievalOrigin.POLL, RetrievalOrigin.REQUEST)
-        if (
-            wanted
-            and live
-            and text(arrival.header, "PatientID")
-            and may_show_lungs(text(arrival.header, "StudyDescription"), settings)
-        ):
-            study.prior_until, study.prior_note = later(settings.priors.wait_s), None
+    def _close(self, transfer: _Transfer, idle_s: float) -> None:
+        with self._database.write() as session:
+            series = session.get_one(SeriesRow, transfer.series_id)
+            registration.close(session, series, self._settings, transfer.ending, transfer.instances, idle_s)
+        self._transfers = {key: other for key, other in self._transfers.items() if other is not transfer}
+        if all(other.study_uid != transfer.study_uid for other in self._transfers.values()):
+            self._last_seen.pop(transfer.study_uid, None)
 
-    def _close(self, session: Session, series: SeriesRow, sent: int | None, ending: str, idle_s: float) -> None:
-        series.receiving, series.study.images_at = False, now()
-        series.received_at = later(-idle_s)
-        held = len(self._spool.files(series.study.uid, series.uid))
-        audit.record(
-            session,
-            Action.RECEIVE,
-            series.study,
-            actor=series.sender,
-            address=series.sender_address,
-            series_uid=series.uid,
-            instances=sent,
-            instances_held=held,
-            ending=ending,
-        )
-        log.info("study %d: series %d holds %d instances (%s)", series.study_id, series.id, held, ending)
-        if series.is_ct:
-            jobs.reopen(session, series.study, later(self._settings.quiet_s - idle_s))
-        elif series.status is None:
-            series.status, series.reason = Status.SKIPPED, Reason.NOT_CT
-            audit.record(session, Action.SKIP, series.study, series_uid=series.uid, reason=Reason.NOT_CT)
+
+def _label_of(header: Dataset) -> _Label:
+    elements = (header.get_item(tag, keep_deferred=True) for tag in ORDER_TAGS)
+    return tuple(repr(element.value) if element is not None else "" for element in elements)

@@ -94,6 +94,6 @@ def find(
     return SearchResult(list(found.values()), unmatched, complete)
 
 
-def unfinished_retrievals(session: Session, limit: int) -> Sequence[Retrieval]:
+def unfinished_retrievals(session: Session, limit: int | None = None) -> Sequence[Retrieval]:
     unfinished = select(Retrieval).where(Retrieval.state != JobState.DONE).order_by(Retrieval.error.is_(None))
     return session.scalars(unfinished.limit(limit)).all()

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from pulmonode.dicom_node.identity import PatientIdentity, conflict, moment_of, searchable
 from pulmonode.dicom_node.net.association import PeerError
 from pulmonode.dicom_node.net.qr_scu import FoundStudy, same_but_for_charset
+from pulmonode.plugin.analysis.prior_choice import Exam, rank_priors
 from pulmonode.plugin.audit.chain import SERVICE
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.clock import now
@@ -16,6 +17,7 @@ from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import JobState, RetrievalOrigin, Study
 from pulmonode.plugin.workflow.inbound import pacs_search, retrievals
 from pulmonode.plugin.workflow.results import holds, priors
+from pulmonode.plugin.workflow.worklist import find_known
 
 _MAX_FETCHED = 3
 _CHEST = re.compile(r"chest|thora|lung|pulmo|\bCAP\b|\bTAP\b|\bLDCT\b|body", re.IGNORECASE)
@@ -49,13 +51,13 @@ class Prefetcher:
         self._candidates = {key: found for key, found in self._candidates.items() if key[0] in ids}
         self._asked = {key for key in self._asked if key[0] in ids}
         for study in waiting:
-            patient = priors.person(study)
+            patient = study.patient
             if (study.id, patient) not in self._candidates:
                 self._candidates[study.id, patient] = self._earlier_in_pacs(study)
             candidates = self._candidates[study.id, patient]
             with self._database.write() as session:
-                current = session.get_one(Study, study.id)
-                if priors.person(current) == patient and not self._must_wait(session, current, candidates.studies):
+                current = session.get(Study, study.id)
+                if current and current.patient == patient and not self._must_wait(session, current, candidates.studies):
                     current.prior_until = None
                     current.prior_note = candidates.note
 
@@ -67,32 +69,31 @@ class Prefetcher:
         except PeerError:
             return _Candidates([], "the PACS could not be asked for an earlier CT")
         note = None if search.complete else "the PACS did not list all of the patient's studies"
-        scanned_at = moment_of(study.study_date, study.study_time)
-        earlier = {}
-        for found in search.studies:
-            moment = moment_of(found.date, found.time)
-            is_earlier = found.uid != study.uid and scanned_at and moment and moment < scanned_at
-            if not (moment and is_earlier and may_show_lungs(found.description, self._settings)):
-                continue
-            if difference := _conflict(priors.person(study), found):
+        current = Exam(study.patient, moment_of(study.study_date, study.study_time))
+        exams = {
+            found: Exam(_as_answered(study.patient, found), moment_of(found.date, found.time))
+            for found in search.studies
+            if found.uid != study.uid and may_show_lungs(found.description, self._settings)
+        }
+        for exam in exams.values():
+            difference = conflict(study.patient, exam.patient)
+            if difference and exam.precedes(current):
                 note = f"an earlier CT in the PACS {difference}"
-            else:
-                earlier[found] = moment
-        return _Candidates(sorted(earlier, key=earlier.__getitem__, reverse=True), note)
+        return _Candidates(rank_priors(current, exams), note)
 
     def _must_wait(self, session: Session, study: Study, candidates: list[FoundStudy]) -> bool:
         """Whether one of the candidates is worth waiting for. It is queued if it has not been."""
         for candidate in candidates[:_MAX_FETCHED]:
-            known = session.scalar(select(Study).where(Study.uid == candidate.uid))
+            known = find_known(session, candidate.uid, candidate.patient_id)
             retrieval = holds.retrieval_of(session, candidate.uid)
             fetching = retrieval and retrieval.state not in (JobState.DONE, JobState.FAILED)
-            in_work = known and (any(series.receiving for series in known.series) or (known.job and known.job.due_at))
+            in_work = known and known.is_in_work
             if fetching or in_work:
                 return True
             usable = known and known.images_at and priors.shows_whole_lungs(known)
-            if known and usable and not conflict(priors.person(study), priors.person(known)):
+            if known and usable and not conflict(study.patient, known.patient):
                 return False
-            missing = not known or (priors.is_analysed(known) and not known.images_at)
+            missing = not known or (priors.analysis_of(known) and not known.images_at)
             if missing and (study.id, candidate.uid) not in self._asked:
                 self._asked.add((study.id, candidate.uid))
                 retrievals.enqueue(session, candidate, RetrievalOrigin.PRIOR, hold=True)
@@ -100,7 +101,7 @@ class Prefetcher:
         return False
 
 
-def _conflict(patient: PatientIdentity, found: FoundStudy) -> str | None:
+def _as_answered(patient: PatientIdentity, found: FoundStudy) -> PatientIdentity:
     """Only what the archive's answer can show. The images are checked again once they are here.
 
     An archive may not report the issuer, and may drop from its answer the letters that its character set lacks.
@@ -108,7 +109,7 @@ def _conflict(patient: PatientIdentity, found: FoundStudy) -> str | None:
     issuer_is_unsure = not found.issuer or same_but_for_charset(patient.issuer or "", found.issuer)
     name = patient.name if _lacks_only_letters(found.patient_name, patient.name) else found.patient_name
     issuer = None if issuer_is_unsure else found.issuer
-    return conflict(patient, PatientIdentity(found.patient_id, issuer, name, found.birth_date))
+    return PatientIdentity(found.patient_id, issuer, name, found.birth_date)
 
 
 def _lacks_only_letters(answered: str, name: str) -> bool:

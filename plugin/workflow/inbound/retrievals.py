@@ -21,6 +21,7 @@ from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import JobState, Retrieval, RetrievalOrigin, Study
 from pulmonode.plugin.workflow.outbound.peers import link_to, policy_of
 from pulmonode.plugin.workflow.results import holds, jobs
+from pulmonode.plugin.workflow.worklist import find_known
 from pulmonode.schema.trouble import trouble_of
 
 MAX_ATTEMPTS = 5
@@ -40,7 +41,7 @@ class _Attempt:
 
 def request(session: Session, study: FoundStudy, origin: RetrievalOrigin, hold: bool, **who: Any) -> Retrieval | None:
     """Queue what a person asked for. A back-fill passes over what was pushed to us, or was fetched whole."""
-    known = session.scalar(select(Study).where(Study.uid == study.uid))
+    known = find_known(session, study.uid, study.patient_id)
     earlier = holds.retrieval_of(session, study.uid)
     if earlier and earlier.origin == RetrievalOrigin.PRIOR:
         return enqueue(session, study, origin, hold, **who)

@@ -1,4 +1,4 @@
-"""Our results as the query SCP sees them: the latest revision of each study, unless it is held."""
+"""What the query SCP offers: each study's latest revision, under the identity that it bears, unless held."""
 
 import re
 from collections import defaultdict
@@ -18,13 +18,13 @@ from pulmonode.plugin.workflow.outbound.deliveries import NOTE
 from pulmonode.plugin.workflow.outbound.peers import link_to
 
 _COLUMNS: dict[str, Any] = {
-    "PatientID": Study.patient_id,
-    "PatientName": Study.patient_name,
+    "PatientID": Revision.patient_id,
+    "PatientName": Revision.patient_name,
     "StudyInstanceUID": Study.uid,
-    "AccessionNumber": Study.accession_number,
-    "StudyDate": Study.study_date,
-    "StudyTime": Study.study_time,
-    "StudyID": Study.dicom_study_id,
+    "AccessionNumber": Revision.accession_number,
+    "StudyDate": Revision.study_date,
+    "StudyTime": Revision.study_time,
+    "StudyID": Revision.dicom_study_id,
     "SeriesInstanceUID": ResultObject.series_uid,
     "Modality": func.upper(ResultObject.kind),
     "SeriesNumber": cast(ResultObject.series_number, String),
@@ -37,7 +37,8 @@ _COLUMNS: dict[str, Any] = {
 
 class Catalogue:
     def __init__(self, database: Database, settings: Settings) -> None:
-        self._database, self._settings = database, settings
+        self._database = database
+        self._settings = settings
 
     def search(self, keys: dict[str, str], limit: int) -> list[CatalogueEntry]:
         matching = (
@@ -45,7 +46,8 @@ class Catalogue:
             .select_from(ResultObject)
             .join(Revision)
             .join(Study)
-            .where(Revision.latest, ~Revision.held, ResultObject.kind != NOTE, *map(_condition, keys, keys.values()))
+            .where(Revision.latest, ~Revision.held, ~Revision.disowned, ResultObject.kind != NOTE)
+            .where(*map(_condition, keys, keys.values()))
         )
         with self._database.read() as session:
             rows = session.execute(matching.order_by(ResultObject.id).limit(limit)).all()
@@ -77,9 +79,11 @@ class Catalogue:
 
     def _note(self, action: Action, caller: Caller, entries: list[CatalogueEntry], **detail: Any) -> None:
         """One event for each study that was disclosed, or one without a study if none was."""
-        uids = {entry.values["StudyInstanceUID"] for entry in entries}
+        sop_uids = {entry.values["SOPInstanceUID"] for entry in entries}
+        owners = select(Revision.study_id).join(ResultObject).where(ResultObject.sop_uid.in_(sop_uids))
         with self._database.write() as session:
-            for study in session.scalars(select(Study).where(Study.uid.in_(uids))).all() if uids else [None]:
+            studies: list[Study | None] = list(session.scalars(select(Study).where(Study.id.in_(owners))))
+            for study in studies or [None]:
                 audit.record(session, action, study, actor=caller.ae_title, address=caller.address, **detail)
 
 

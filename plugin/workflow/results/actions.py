@@ -19,7 +19,7 @@ from pulmonode.plugin.workflow.worklist import find_study
 def retry(session: Session, study: Study, resend: bool, **who: Any) -> None:
     """Run the job again and try pending deliveries now. With `resend`, the latest result is routed anew."""
     audit.record(session, Action.RETRY, study, resend=resend, **who)
-    if study.job and study.images_at:
+    if study.job:
         jobs.reopen(session, study, now())
     for delivery in study.deliveries:
         deliveries.retry_now(delivery)

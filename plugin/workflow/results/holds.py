@@ -12,6 +12,7 @@ from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import Hold, Retrieval, RetrievalOrigin, Revision, Study
+from pulmonode.plugin.workflow.outbound import deliveries
 from pulmonode.plugin.workflow.outbound.routing import route
 from pulmonode.schema.findings import Findings
 
@@ -27,8 +28,10 @@ def fetched_as_prior(session: Session, study: Study) -> bool:
     return retrieval is not None and retrieval.origin == RetrievalOrigin.PRIOR
 
 
-def first_state(session: Session, study: Study, findings: Findings, settings: Settings) -> Hold:
-    """The state in which a new revision of the study begins."""
+def first_state(session: Session, study: Study, findings: Findings, settings: Settings, *, mends: bool = False) -> Hold:
+    """The state in which a new revision begins. One that `mends` a wrong one which has left follows it at once."""
+    if mends and study.latest and not study.latest.held:
+        return Hold.RELEASED
     unasked = _is_unasked(session, study, settings)
     if unasked and fetched_as_prior(session, study):
         return Hold.FOR_PRIOR
@@ -44,6 +47,19 @@ def supersede(revision: Revision) -> None:
         revision.hold = Hold.HELD
 
 
+def disown(study: Study) -> None:
+    """The study's result bears the wrong identity. What has not left of it never will, and nobody is offered it."""
+    if not study.latest or study.latest.is_withdrawal:
+        return
+    study.latest.disowned = True
+    for revision in study.revisions:
+        if revision.hold != Hold.ROUTED:
+            revision.hold = Hold.HELD
+    for delivery in study.deliveries:
+        if delivery.object.kind != deliveries.NOTE:
+            deliveries.cancel(delivery)
+
+
 def adopt(session: Session, retrieval: Retrieval, origin: RetrievalOrigin, hold: bool) -> None:
     """Give a retrieval a new reason. If it was only a prior's, its result is treated as if it had just been made."""
     retrieval.origin = origin
@@ -57,7 +73,7 @@ def adopt(session: Session, retrieval: Retrieval, origin: RetrievalOrigin, hold:
 def release(session: Session, study: Study, *, unreviewed: bool = False, **who: Any) -> bool:
     """Let a study's held result go, and say whether it went. One that awaits a review goes only as `unreviewed`."""
     revision = study.latest
-    if not revision or not revision.held:
+    if not revision or not revision.held or revision.disowned:
         return False
     awaits_review = revision.hold == Hold.FOR_REVIEW
     if awaits_review and not unreviewed:
@@ -69,7 +85,7 @@ def release(session: Session, study: Study, *, unreviewed: bool = False, **who: 
 
 def route_again(revision: Revision) -> None:
     """Have a revision that went out sent to today's destinations."""
-    if revision.hold == Hold.ROUTED:
+    if revision.hold == Hold.ROUTED and not revision.disowned:
         revision.hold = Hold.RELEASED
 
 

@@ -7,14 +7,18 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from pulmonode.dicom_node.identity import OrderIdentity, PatientIdentity, conflict
+from pulmonode.dicom_node.identity import PatientIdentity, conflict, moment_of
 from pulmonode.dicom_node.series.spool import Spool
 from pulmonode.plugin import audit
+from pulmonode.plugin.analysis.prior_choice import Exam, rank_priors
 from pulmonode.plugin.config.settings import Settings
-from pulmonode.plugin.db.tables import JobState, Revision, Study, now
+from pulmonode.plugin.db.clock import now
+from pulmonode.plugin.db.tables import Conflict, JobState, Revision, Study
 from pulmonode.plugin.workflow.results import jobs
 from pulmonode.schema.reasons import Status
 from pulmonode.schema.tracking import NO_PRIOR, SWITCHED_OFF, TrackedNodule, tracked_nodules
+
+UNLINKED = "an identity was corrected, and the earlier CT is not this patient's"
 
 _LATE = timedelta(days=1)
 
@@ -24,77 +28,90 @@ class PriorRef:
     """What it takes to open a prior, copied out of the database."""
 
     study_id: int
+    study_uid: str
+    patient: PatientIdentity
     images: list[Path]
-    patient: OrderIdentity
-    known: list[TrackedNodule]
+    tracked: list[TrackedNodule]
 
 
-def person(study: Study) -> PatientIdentity:
-    return PatientIdentity(study.patient_id, study.issuer, study.patient_name, study.birth_date)
+def exam_of(study: Study) -> Exam:
+    return Exam(study.patient, moment_of(study.study_date, study.study_time), shows_whole_lungs(study))
 
 
-def is_analysed(study: Study) -> bool:
-    return study.analysis is not None and study.analysis.status == Status.ANALYZED
+def analysis_of(study: Study) -> Revision | None:
+    """The latest revision, if it is an analysis of this patient's images."""
+    result = study.result
+    return result if result and result.status == Status.ANALYZED else None
 
 
 def shows_whole_lungs(study: Study) -> bool:
-    return is_analysed(study) and study.analysis is not None and study.analysis.findings.lungs_whole
+    analysis = analysis_of(study)
+    return analysis is not None and analysis.findings.lungs_whole
 
 
 def of_patient(session: Session, study: Study) -> list[Study]:
     """The same patient's other studies."""
-    named = select(Study).where(Study.patient_id == study.patient_id, Study.id != study.id)
-    return (
-        [one for one in session.scalars(named) if not conflict(person(study), person(one))] if study.patient_id else []
-    )
+    if not study.patient_id:
+        return []
+    same_id = select(Study).where(Study.patient_id == study.patient_id, Study.id != study.id)
+    return [other for other in session.scalars(same_id) if not conflict(study.patient, other.patient)]
 
 
 def best(session: Session, study: Study) -> Study | None:
-    """The latest earlier study that shows the lungs whole, or else the latest that shows any."""
-    earlier = [one for one in of_patient(session, study) if is_analysed(one) and one.precedes(study)]
-    return max(earlier, key=lambda one: (shows_whole_lungs(one), one.study_date, one.study_time), default=None)
+    candidates = {other: exam_of(other) for other in of_patient(session, study) if analysis_of(other)}
+    return next(iter(rank_priors(exam_of(study), candidates)), None)
 
 
 def record_for(session: Session, study: Study, settings: Settings) -> PriorRef | str:
     """The prior, or why there is none to compare with."""
     if not settings.priors.enabled:
         return SWITCHED_OFF
-    if not (prior := best(session, study)) or not prior.analysis:
+    prior = best(session, study)
+    analysis = analysis_of(prior) if prior else None
+    if not prior or not analysis:
         return study.prior_note or ("the PACS did not provide an earlier CT in time" if study.prior_until else NO_PRIOR)
-    spool = Spool(settings.spool_dir)
-    images = spool.files(prior.uid, prior.analysis.series.uid)
-    if not (
-        images := images or [path for one in prior.series if one.is_ct for path in spool.files(prior.uid, one.uid)]
-    ):
-        return f"the images of the earlier CT have been purged{f', and {study.prior_note}' * bool(study.prior_note)}"
-    known = tracked_nodules(
-        prior.analysis.findings, [row.number for row in prior.analysis.nodules if row.accepted is False]
-    )
-    return PriorRef(prior.id, images, prior.patient, known)
+    images = _images_of(analysis, Spool(settings.spool_dir))
+    if not images:
+        purged = "the images of the earlier CT have been purged"
+        return f"{purged}, and {study.prior_note}" if study.prior_note else purged
+    return PriorRef(prior.id, prior.uid, prior.patient, images, tracked_nodules(analysis.findings))
 
 
-def is_linked(session: Session, revision: Revision) -> bool:
-    """Whether the revision has a prior, and that is still the same patient's."""
+def is_unlinked(session: Session, revision: Revision) -> bool:
+    """Whether the revision was compared with a study that has since proved not to be this patient's prior."""
     prior = session.get(Study, revision.prior_id) if revision.prior_id else None
-    return prior is not None and not conflict(person(revision.study), person(prior))
+    if not prior:
+        return False
+    is_withdrawn = prior.conflict == Conflict.WITHDRAWN or (prior.latest is not None and prior.latest.is_withdrawal)
+    return is_withdrawn or not exam_of(prior).may_be_prior_of(exam_of(revision.study))
 
 
 def follow_up(session: Session, study: Study) -> None:
     """After a study's job: redo those that took it for their prior and may not, and those it came too late for."""
-    again = []
-    for revision in session.scalars(select(Revision).where(Revision.prior_id == study.id, Revision.latest)).all():
-        if not is_linked(session, revision):
-            why = None if revision.study.images_at else "its images have been purged, so its result cannot be replaced"
-            audit.record(session, audit.Action.UNLINK, revision.study, ok=not why, revision=revision.number, why=why)
-            again += [revision.study] * (not why)
-    for later in of_patient(session, study) if study.images_at else []:
-        recent = (
-            later.images_at
-            and later.images_at > now() - _LATE
-            and later.job
-            and later.job.state in (JobState.RUNNING, JobState.DONE)
-        )
-        if recent and best(session, later) is study and not (later.analysis and later.analysis.prior_id == study.id):
-            again.append(later)
-    for other in again:
-        jobs.reopen(session, other, now())
+    compared = select(Revision).where(Revision.prior_id == study.id, Revision.latest)
+    for revision in session.scalars(compared).all():
+        if is_unlinked(session, revision):
+            audit.record(session, audit.Action.UNLINK, revision.study, revision=revision.number)
+            jobs.reopen(session, revision.study, now())
+    if study.images_at:
+        for later in of_patient(session, study):
+            if _came_too_late_for(session, study, later):
+                jobs.reopen(session, later, now())
+
+
+def _came_too_late_for(session: Session, prior: Study, later: Study) -> bool:
+    is_recent = later.images_at is not None and later.images_at > now() - _LATE
+    has_begun = later.job is not None and later.job.state in (JobState.RUNNING, JobState.DONE)
+    is_compared = later.latest is not None and later.latest.prior_id == prior.id
+    return is_recent and has_begun and not is_compared and best(session, later) is prior
+
+
+def _images_of(analysis: Revision, spool: Spool) -> list[Path]:
+    """Those that were analysed. After a purge the PACS may have given other series, and then any of them will do."""
+    study = analysis.study
+    if analysis.images:
+        return [spool.folder(study.uid) / name for name in analysis.images]
+    if not study.images_at:
+        return []
+    of_every_series = (path for series in study.series if series.is_ct for path in spool.files(study.uid, series.uid))
+    return spool.files(study.uid, analysis.series.uid) or list(of_every_series)

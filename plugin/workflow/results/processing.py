@@ -1,31 +1,44 @@
-"""The work of a claimed job: read the study from the spool, analyse it, and record the outcome."""
+"""The work of a claimed job: sort the study's images by patient, decide what is due, make it, and record it."""
 
 import logging
-import math
 import time
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 
-from pulmonode.dicom_node.series import files
+from sqlalchemy.orm import Session
+
 from pulmonode.dicom_node.series.spool import Spool
 from pulmonode.models.timing import Timer
 from pulmonode.plugin import audit
 from pulmonode.plugin.analysis.analyzer import Analyzer
-from pulmonode.plugin.analysis.comparison import Prior
 from pulmonode.plugin.analysis.series_selection import Selection, select
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.clock import later, now
 from pulmonode.plugin.db.engine import Database
-from pulmonode.plugin.db.tables import Hold, Job, JobState, Revision, Study, now
-from pulmonode.plugin.workflow.results import holds, jobs, priors, revisions
+from pulmonode.plugin.db.tables import Job, JobState, Study
+from pulmonode.plugin.workflow.results import conflicts, corrections, filing, jobs, priors, result_files
+from pulmonode.plugin.workflow.results.attribution import Attribution, attribute
+from pulmonode.plugin.workflow.results.fingerprints import Fingerprints
+from pulmonode.plugin.workflow.results.outcome import Outcome, work_out
+from pulmonode.plugin.workflow.results.own_images import OwnImages
+from pulmonode.plugin.workflow.results.received import Received, name_in_study, read_received
+from pulmonode.plugin.workflow.results.reissues import SHARED_UID
+from pulmonode.plugin.workflow.results.snapshot import Snapshot, version_of
+from pulmonode.plugin.workflow.worklist import studies_under
 from pulmonode.schema.reasons import NotAnalyzed, Reason, Status
 
 GAVE_UP = NotAnalyzed(Reason.INTERNAL_ERROR, f"the analysis broke off {jobs.MAX_ATTEMPTS} times")
+
+_LOOK_AGAIN_S = 2
 
 log = logging.getLogger(__name__)
 
 
 class StudyProcessor:
+    """Rows that share a UID share its files. A job that changes whose they are has every row's job run anew."""
+
     def __init__(self, database: Database, settings: Settings, analyzer: Analyzer) -> None:
         self._database = database
         self._settings = settings
@@ -33,90 +46,154 @@ class StudyProcessor:
         self._spool = Spool(settings.spool_dir)
 
     def process(self, claimed: Job) -> None:
-        start, timer, quiet = time.perf_counter(), Timer(), claimed.quiet_at <= now()
-        with self._database.read() as session:
-            study = session.get_one(Study, claimed.study_id)
-            uids = [series.uid for series in study.series if series.is_ct]
-            history, last = revisions.history_of(study), study.revisions[-1] if study.revisions else None
-            analysed_uid = last.series.uid if last else None
-            prior, as_prior = (
-                priors.record_for(session, study, self._settings),
-                holds.fetched_as_prior(session, study),
-            )
-            unlinked = bool(last and last.prior_id and not priors.is_linked(session, last))
-            if unlinked:  # The nodules bear another patient's tracking UIDs.
-                history = replace(history, centers_lps_mm={})
-            replaced_files = revisions.files_to_reject(study, self._settings)
-        with timer("read"):
-            found = files.find_series(path for uid in uids for path in self._spool.files(study.uid, uid))
-        series = found.studies.get(study.uid, [])
+        timer = Timer()
+        started_s = time.perf_counter()
+        is_quiet = claimed.quiet_at <= now()
         gave_up = claimed.attempts > jobs.MAX_ATTEMPTS
-        selection = (
-            Selection(series, None, dict.fromkeys(uids, GAVE_UP))
-            if gave_up
-            else select(series, timer, self._analyzer.rules, study.patient, self._analyzer.pipeline.device)
-        )
-        if not (selection.whole or quiet or gave_up):
-            self._wait(claimed)
+        with self._database.read() as session:
+            study = session.get(Study, claimed.study_id)
+            if not study:  # A correction has just joined it to another row.
+                return
+            snapshot = Snapshot.of(session, study, self._settings)
+        if snapshot.is_arriving_elsewhere:
+            self._wait(claimed, later(_LOOK_AGAIN_S))
             return
 
-        subject, result, fingerprint = selection.subject, None, ""
-        prior_id = None if isinstance(prior, str) or not selection.scan else prior.study_id
-        if subject and _may_replace(last, analysed_uid, selection, study):
-            fingerprint = selection.fingerprint()
-            if not last or unlinked or _outdated(last, selection, fingerprint, prior_id, as_prior):
-                result = self._analyzer.result(selection, timer, history, partial(self._open_prior, prior))
-                result = revisions.write_files(result, study, replaced_files, self._settings)
+        with timer("read"):
+            received = self._read(snapshot)
+            # The pixels may be what broke off the earlier attempts.
+            attribution = Attribution(current=received) if gave_up else attribute(received)
+        if attribution.is_unfinished and not is_quiet:
+            self._wait(claimed, claimed.quiet_at, "a correction has not come whole yet")
+            return
+        if not _is_plain(snapshot, received, attribution) and self._file(claimed, snapshot, received, attribution):
+            return
 
+        owners = filing.owners_of(attribution.live, snapshot.studies)
+        own = OwnImages.of(study.uid, attribution, {order for order, owner in owners.items() if owner is study})
+        selection = self._select(snapshot, own, timer, gave_up)
+        if not (selection.whole or is_quiet or gave_up):
+            self._wait(claimed, claimed.quiet_at, "no series shows the lungs whole yet")
+            return
+        fingerprints = Fingerprints(selection)
+        if self._corrects_purged(claimed, snapshot, selection, fingerprints):
+            return
+
+        outcome = work_out(snapshot, selection, fingerprints, self._analyzer, timer, self._settings)
+        outcome = outcome.with_timings(timer.seconds | {"total": time.perf_counter() - started_s})
+        if self._record(claimed, snapshot, outcome, own.verdicts | selection.excluded_series, gave_up):
+            log.info("study %d: %s, in %.1f s", study.id, outcome, time.perf_counter() - started_s)
+        elif outcome.result:
+            result_files.discard(outcome.result, study.uid, self._settings)
+
+    def _read(self, snapshot: Snapshot) -> list[Received]:
+        stand_in = snapshot.study.as_header()
+        stand_in.StudyInstanceUID = snapshot.study.uid
+        received = []
+        for series_uid in snapshot.series_uids:
+            paths = self._spool.files(snapshot.study.uid, series_uid)
+            if snapshot.set_aside:
+                paths = [
+                    path for path in paths if (name_in_study(path), path.stat().st_mtime_ns) not in snapshot.set_aside
+                ]
+            received += read_received(paths, series_uid, stand_in)
+        return received
+
+    def _select(self, snapshot: Snapshot, own: OwnImages, timer: Timer, gave_up: bool) -> Selection:
+        if gave_up:
+            return Selection(own.series, None, {series.uid: GAVE_UP for series in own.series})
+        choose = partial(select, timer=timer, rules=self._analyzer.rules, device=self._analyzer.pipeline.device)
+        selection = own.select(choose)
+        if selection.scan and snapshot.shares_uid:
+            selection.scan = replace(selection.scan, source_warnings=[*selection.scan.source_warnings, SHARED_UID])
+        return selection
+
+    def _file(self, claimed: Job, snapshot: Snapshot, received: list[Received], attribution: Attribution) -> bool:
+        """Returns whether this run is over."""
+        study_uid = snapshot.study.uid
         with self._database.write() as session:
-            if not (job := jobs.if_lease_owned(session, claimed)):
-                return
-            for row in (row for row in job.study.series if row.uid in uids):
-                if result and subject and row.uid == subject.uid:
-                    result = result.with_timings(timer.seconds | {"total": time.perf_counter() - start})
-                    revisions.issue(session, row, result, fingerprint, self._settings, prior_id)
-                elif refusal := selection.excluded_series.get(row.uid):
-                    revisions.pass_over(session, row, refusal)
-            if found.unreadable:
-                why = f"{len(found.unreadable)} files have a header that cannot be parsed"
-                audit.record(session, Action.REFUSE, job.study, ok=False, reason=Reason.CORRUPT_PIXELS, why=why)
-            if last and not result:
-                audit.record(session, Action.UNCHANGED, job.study, revision=last.number)
-            failed = gave_up or (result is not None and result.status is Status.FAILED)
-            jobs.finish(job, JobState.FAILED if failed else JobState.DONE)
-            priors.follow_up(session, job.study)
-        outcome = f"revision {result.report.revision}, {result.status}" if result else "no new result"
-        log.info("study %d: %s, in %.1f s", study.id, outcome, time.perf_counter() - start)
+            job = _current_job(session, claimed, snapshot, needs_all_files=True)
+            if not job:
+                return True
+            changed = filing.file_images(session, study_uid, received, attribution)
+            if changed:
+                _start_over(session, claimed, study_uid)
+            return changed
 
-    def _open_prior(self, prior: priors.PriorRef | str) -> Prior | str:
-        if isinstance(prior, str):
-            return prior
-        series = [one for study in files.find_series(prior.images).studies.values() for one in study]
-        return self._analyzer.open_prior(series, prior.known, prior.patient)
-
-    def _wait(self, claimed: Job) -> None:
-        with self._database.write() as session:
-            if job := jobs.if_lease_owned(session, claimed):
-                audit.record(session, Action.WAIT, job.study, why="no series shows the lungs whole yet")
-                jobs.finish(job, JobState.WAITING, job.quiet_at)
-
-
-def _outdated(last: Revision, selection: Selection, fingerprint: str, prior_id: int | None, as_prior: bool) -> bool:
-    """A prior that came late is worth a new revision, but not at the cost of a review. Being fetched as one is not."""
-    if as_prior and last.hold != Hold.FOR_PRIOR:
+    def _corrects_purged(
+        self, claimed: Job, snapshot: Snapshot, selection: Selection, fingerprints: Fingerprints
+    ) -> bool:
+        """Apply a correction whose first images are gone, and return whether this run is over."""
+        for study_id, purged in snapshot.purged_results.items():
+            if selection.scan and fingerprints.match(purged):
+                with self._database.write() as session:
+                    job = _current_job(session, claimed, snapshot, needs_all_files=True)
+                    if job:
+                        source = session.get_one(Study, study_id)
+                        keeps_images = source.images_at is not None
+                        corrections.correct(session, source, job.study, selection.header, keeps_images)
+                        _start_over(session, claimed, snapshot.study.uid)
+                return True
         return False
-    late_prior = prior_id not in (None, last.prior_id) and not last.reviewer
-    return last.fingerprint != fingerprint or late_prior or bool(last.status == Status.FAILED and selection.scan)
 
+    def _wait(self, claimed: Job, until: datetime, why: str | None = None) -> None:
+        with self._database.write() as session:
+            job = jobs.if_lease_owned(session, claimed)
+            if job:
+                if why:
+                    audit.record(session, Action.WAIT, job.study, why=why)
+                jobs.finish(job, JobState.WAITING, until)
 
-def _may_replace(last: Revision | None, analysed_uid: str | None, selection: Selection, study: Study) -> bool:
-    """A refusal never replaces an analysis. Nor does a worse series, just because the better one was purged."""
-    if not last or last.status != Status.ANALYZED:
+    def _record(
+        self, claimed: Job, snapshot: Snapshot, outcome: Outcome, verdicts: dict[str, NotAnalyzed], gave_up: bool
+    ) -> bool:
+        """Returns False if the outcome has been overtaken."""
+        with self._database.write() as session:
+            job = _current_job(session, claimed, snapshot)
+            if not job:
+                return False
+            study = job.study
+            outcome.record(session, study, verdicts, snapshot, self._settings)
+            failed = gave_up or (outcome.result is not None and outcome.result.status is Status.FAILED)
+            jobs.finish(job, JobState.FAILED if failed else JobState.DONE)
+            conflicts.take_stock(session, study.uid)
+            priors.follow_up(session, study)
+            result_files.sweep(session, study.uid, self._settings)
         return True
-    if not selection.scan or not study.purged:
-        return bool(selection.scan)
-    as_much = selection.whole or (
-        selection.scan.series.uid == analysed_uid
-        and len(selection.scan.stack.frames) >= (last.findings.slices or math.inf)
-    )
-    return bool(as_much and selection.scan.stack.thickness_mm <= (last.findings.slice_thickness_mm or 0))
+
+
+def _is_plain(snapshot: Snapshot, received: list[Received], attribution: Attribution) -> bool:
+    """One row, whose identity every file bears, as in nearly every study."""
+    study = snapshot.study
+    is_alone = len(snapshot.studies) == 1 and study.conflict is None
+    return is_alone and not attribution.replaced and all(file.order == study.order for file in received)
+
+
+def _current_job(session: Session, claimed: Job, snapshot: Snapshot, needs_all_files: bool = False) -> Job | None:
+    """The job, if the lease is still ours and the snapshot still holds. If it does not, the job runs again."""
+    job = jobs.if_lease_owned(session, claimed)
+    if not job:
+        return None
+    study_uid = snapshot.study.uid
+    if version_of(session, study_uid) != snapshot.version:
+        jobs.finish(job, JobState.WAITING, now())
+        return None
+    if needs_all_files and _have_images_come(session, snapshot):
+        jobs.finish(job, JobState.WAITING, later(_LOOK_AGAIN_S))
+        return None
+    return job
+
+
+def _have_images_come(session: Session, snapshot: Snapshot) -> bool:
+    studies = studies_under(session, snapshot.study.uid)
+    is_receiving = any(series.receiving for study in studies for series in study.series)
+    arrivals = [study.images_at for study in studies]
+    return is_receiving or arrivals != [study.images_at for study in snapshot.studies]
+
+
+def _start_over(session: Session, claimed: Job, study_uid: str) -> None:
+    for study in studies_under(session, study_uid):
+        jobs.reopen(session, study, claimed.quiet_at)
+    job = jobs.if_lease_owned(session, claimed)
+    if job:
+        jobs.finish(job, JobState.WAITING, now())

@@ -2,16 +2,18 @@
 
 from datetime import timedelta
 
-from sqlalchemy import Select, select
-from sqlalchemy.orm import aliased
+from sqlalchemy import Select, delete, or_, select
+from sqlalchemy.orm import Session, aliased
 
 from pulmonode.dicom_node.series.spool import Spool
 from pulmonode.plugin import audit
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import (
     DELIVERY_PENDING,
+    Conflict,
     Delivery,
     Hold,
     Job,
@@ -20,29 +22,47 @@ from pulmonode.plugin.db.tables import (
     Retrieval,
     Revision,
     SeriesRow,
+    SetAside,
     Study,
-    now,
 )
+from pulmonode.plugin.workflow.results import result_files
+from pulmonode.plugin.workflow.worklist import studies_under
 
 _UNSETTLED = (Hold.FOR_REVIEW, Hold.ADOPTED, Hold.RELEASED)
 
 
 def purge_due(database: Database, settings: Settings) -> None:
+    """The rows under one UID share their files, so they are purged together."""
+    cutoff = now() - timedelta(settings.keep_images_days)
+    is_needed = or_(*(obstacle.exists() for obstacle in _obstacles()))
     with database.read() as session:
-        study_ids = session.scalars(_purgeable(settings).with_only_columns(Study.id)).all()
-    for study_id in study_ids:
+        study_uids = session.scalars(select(Study.uid).where(Study.images_at <= cutoff, ~is_needed)).all()
+    for study_uid in dict.fromkeys(study_uids):
         # Under the write lock no transfer can open, so no new image is swept away with the old.
         with database.write() as session:
-            if study := session.scalar(_purgeable(settings).where(Study.id == study_id)):
-                Spool(settings.spool_dir).purge(study.uid)
-                study.images_at, study.purged = None, True
-                audit.record(session, Action.PURGE, study, keep_images_days=settings.keep_images_days)
+            in_the_way = select(Study.id).where(Study.uid == study_uid, (Study.images_at > cutoff) | is_needed)
+            if not session.scalar(in_the_way):
+                _purge(session, study_uid, settings)
 
 
-def _purgeable(settings: Settings) -> Select[Study]:
-    """Old studies with nothing arriving, unfinished, failed, unreviewed, undelivered or uncommitted."""
+def _purge(session: Session, study_uid: str, settings: Settings) -> None:
+    Spool(settings.spool_dir).purge(study_uid)
+    session.execute(delete(SetAside).where(SetAside.study_uid == study_uid))
+    result_files.sweep(session, study_uid, settings)
+    for study in studies_under(session, study_uid):
+        for revision in study.revisions:
+            revision.images = []  # Other images may come under the same names.
+        if study.images_at:
+            study.images_at = None
+            study.purged = True
+            audit.record(session, Action.PURGE, study, keep_images_days=settings.keep_images_days)
+
+
+def _obstacles() -> list[Select[int]]:
+    """Whatever of a study is arriving, unfinished, failed, unreviewed, undelivered, uncommitted or unsettled."""
     other = aliased(Study)
-    obstacles = (
+    return [
+        select(other.id).where(other.uid == Study.uid, other.conflict == Conflict.OPEN),
         select(SeriesRow.id).where(SeriesRow.study_id == Study.id, SeriesRow.receiving),
         select(Retrieval.id).where(Retrieval.study_uid == Study.uid, Retrieval.due_at.is_not(None)),
         select(Job.id).where(Job.study_id == Study.id, Job.state != JobState.DONE),
@@ -52,6 +72,4 @@ def _purgeable(settings: Settings) -> Select[Study]:
         select(Job.id)
         .join(other, other.id == Job.study_id)
         .where(other.patient_id == Study.patient_id, other.patient_id != "", Job.due_at.is_not(None)),
-    )
-    old = Study.images_at <= now() - timedelta(settings.keep_images_days)
-    return select(Study).where(old, *(~obstacle.exists() for obstacle in obstacles))
+    ]

@@ -1,0 +1,170 @@
+"""The spool's images with what tells them apart: whom they name, when they came, and what they show."""
+
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pydicom import Dataset
+from pydicom.filereader import read_partial
+from pydicom.tag import Tag
+
+from pulmonode.dicom_node.identity import OrderIdentity, order_of
+from pulmonode.dicom_node.series.files import Image, Series, read_image
+from pulmonode.dicom_node.series.frames import Frame, frames_of
+from pulmonode.dicom_node.series.pixels import decode_slice
+from pulmonode.dicom_node.series.spool import instance_of
+from pulmonode.dicom_node.series.stacks import MAX_VOXELS, MIN_SLICES
+from pulmonode.schema.reasons import NotAnalyzed, Reason
+from pulmonode.schema.trouble import trouble_of
+
+Place = tuple[float, ...]
+SliceKey = tuple[Place, int]
+"""A slice's position and a checksum of its Hounsfield units: equal whatever its UIDs and transfer syntax."""
+
+_LAST_IDENTIFYING_TAG = Tag("StudyID")
+_MAX_SLICE_PIXELS = 4096**2
+
+
+@dataclass(frozen=True, eq=False)
+class Received:
+    """A file of a CT series. The header of a `damaged` one holds only the patient and the UIDs."""
+
+    image: Image
+    series_uid: str
+    damaged: bool = False
+
+    @property
+    def name(self) -> str:
+        return name_in_study(self.image.path)
+
+    @property
+    def stamp_ns(self) -> int:
+        return self.image.stamp[1]
+
+    @cached_property
+    def order(self) -> OrderIdentity:
+        return order_of(self.image.header)
+
+    @cached_property
+    def frames(self) -> list[Frame]:
+        return [] if self.damaged else frames_of(self.image)
+
+    @cached_property
+    def places(self) -> frozenset[Place]:
+        return frozenset(map(_place, self.frames))
+
+    @cached_property
+    def slices(self) -> frozenset[SliceKey]:
+        """Those that can be decoded. This reads the pixels, so it is asked only of images that have rivals."""
+        sizes = [frame.shape[0] * frame.shape[1] for frame in self.frames]
+        if max(sizes, default=0) > _MAX_SLICE_PIXELS or sum(sizes) > MAX_VOXELS:
+            return frozenset()
+        keys = set()
+        for frame in self.frames:
+            hu = decode_slice(frame)
+            if not isinstance(hu, str):
+                keys.add((_place(frame), zlib.crc32(hu.tobytes())))
+        return frozenset(keys)
+
+
+def name_in_study(path: Path) -> str:
+    return f"{path.parent.name}/{path.name}"
+
+
+def read_received(paths: Iterable[Path], series_uid: str, stand_in: Dataset) -> list[Received]:
+    """The files of a series that was received as CT. `stand_in` names the patient of a file that does not even do that.
+
+    Other objects under the series' UID are passed over, unless there is nothing else.
+    """
+    received = []
+    not_ct = []
+    for path in paths:
+        image = read_image(path)
+        if isinstance(image, NotAnalyzed) and image.reason is Reason.NOT_CT:
+            not_ct.append(path)
+        elif isinstance(image, NotAnalyzed) or "Rows" not in image.header:  # An unclosed sequence swallows the rest.
+            received.append(_read_damaged(path, series_uid, stand_in))
+        else:
+            received.append(Received(image, series_uid))
+    return received or [_read_damaged(path, series_uid, stand_in) for path in not_ct]
+
+
+def as_series(study_uid: str, received: Iterable[Received]) -> list[Series]:
+    """A series that has no sound file is given its damaged ones, whose headers still say whose it is."""
+    by_series = defaultdict(list)
+    for file in received:
+        by_series[file.series_uid].append(file)
+    found = []
+    for series_uid, files in by_series.items():
+        sound = [file for file in files if not file.damaged]
+        images = [file.image for file in sound or files[:1]]
+        found.append(Series(study_uid, series_uid, images, damaged=len(files) - len(sound)))
+    return found
+
+
+def slices_of(received: Iterable[Received]) -> set[SliceKey]:
+    return {key for file in received for key in file.slices}
+
+
+def places_of(received: Iterable[Received]) -> set[Place]:
+    return {place for file in received for place in file.places}
+
+
+def is_volume(received: Iterable[Received]) -> bool:
+    return len(places_of(received)) >= MIN_SLICES
+
+
+def latest_copies(files: Sequence[Received]) -> list[Received]:
+    """Of one patient's series, the files that no later one under the same SOP Instance UID has replaced.
+
+    A few slices that come again are mended ones. Many with other pixels are another scan, and then nothing of the
+    earlier transfers is kept: its remains would join the new slices to a chest that never was.
+    """
+    latest = set()
+    redrawn: list[Received] = []
+    for copies in _by_slot(files):
+        if len(copies) == 1:
+            latest.update(copies)
+            continue
+        sound = [file for file in copies if file.slices] or copies
+        newest_ns = max(file.stamp_ns for file in sound)
+        newest = {file.slices: file for file in sound if file.stamp_ns == newest_ns}
+        latest.update(newest.values())
+        if any(file.slices not in newest for file in sound):
+            redrawn += newest.values()
+    since_ns = min(file.stamp_ns for file in redrawn) if is_volume(redrawn) else 0
+    return [file for file in files if file in latest and file.stamp_ns >= since_ns]
+
+
+def _by_slot(files: Sequence[Received]) -> list[list[Received]]:
+    """Files that stand for one image. Where one transfer gave several images the same UID, their places tell."""
+    uses = Counter((instance_of(file.image.path), file.stamp_ns) for file in files if not file.damaged)
+    shared = {instance for (instance, _), count in uses.items() if count > 1}
+    slots: dict[Hashable, list[Received]] = defaultdict(list)
+    for file in files:
+        instance = instance_of(file.image.path)
+        slots[(instance, file.places) if instance in shared else instance].append(file)
+    return list(slots.values())
+
+
+def _place(frame: Frame) -> Place:
+    return tuple(frame.position_mm.round(2).tolist())
+
+
+def _read_damaged(path: Path, series_uid: str, stand_in: Dataset) -> Received:
+    status = path.stat()
+    try:
+        with path.open("rb") as file:
+            header: Dataset = read_partial(file, stop_when=lambda tag, *_: tag > _LAST_IDENTIFYING_TAG)
+    except Exception as error:  # A damaged file can fail anywhere in the parser.
+        if trouble_of(error):
+            raise
+        header = Dataset()
+    if "SeriesInstanceUID" not in header:
+        header = Dataset(dict(stand_in.items()))
+        header.SeriesInstanceUID = series_uid
+        header.SOPInstanceUID = instance_of(path)
+    return Received(Image(path, header, 0, (status.st_ino, status.st_mtime_ns)), series_uid, damaged=True)
