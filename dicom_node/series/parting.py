@@ -98,7 +98,7 @@ def _part(whole: Slab, cuts: Sequence[Callable[[Slab], list[Slab]]]) -> list[Sla
 def _chain(slabs: list[Slab]) -> list[list[Slab]]:
     """In the order of scanning, each slab continues the latest chain that does not show the same stretch."""
     chains: list[list[Slab]] = []
-    for slab in sorted(slabs, key=lambda slab: _order(slab.frames[0])):
+    for slab in sorted(slabs, key=lambda slab: (min(map(_order, slab.frames)), slab.name)):
         chain = next((chain for chain in reversed(chains) if not _repeats(slab, chain)), None)
         if chain is None:
             chains.append([slab])

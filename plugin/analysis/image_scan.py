@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import re
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,8 @@ class ImageScan(Scan):
 
 def read_image_file(path: Path) -> sitk.Image | NotAnalyzed:
     """Its size is checked before its voxels are read."""
+    if re.search(r"[\ud800-\udfff]", str(path)):  # SimpleITK would end the process.
+        return NotAnalyzed(Reason.CORRUPT_HEADERS, "the file's path is not UTF-8: rename it")
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     try:

@@ -10,14 +10,14 @@ import numpy as np
 
 from pulmonode.dicom_node.series.files import Series, find_series, text, walk
 from pulmonode.dicom_node.series.pixels import decode
-from pulmonode.dicom_node.series.stacks import build_stack, find_fault
+from pulmonode.dicom_node.series.stacks import find_excess, find_fault, find_mixed_patients, find_stacks
 from pulmonode.models.data import prepare
 from pulmonode.models.data.dataset import Case, fold_of
 from pulmonode.models.data.luna_csv import Reference, Row
 from pulmonode.models.errors import DataError
 from pulmonode.models.imaging.sampling import to_1mm
 from pulmonode.models.imaging.volume import Volume
-from pulmonode.schema.reasons import NotAnalyzed
+from pulmonode.schema.reasons import NotAnalyzed, Reason
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,11 @@ def find_sources(folder: Path, index: dict[str, Row]) -> list[Source]:
     """The scans below a folder. The index, then a LUNA16 `subsetN` folder, gives patient and fold."""
     sources = []
     for series, patient, path, read in _scans(folder):
-        row, subset = index.get(series), re.fullmatch(r"subset(\d)", path.parent.name)
-        fold = int(row.number("subset")) if row and row.text("subset") else int(subset[1]) if subset else None
+        row = index.get(series)
+        subset_folder = re.fullmatch(r"subset(\d)", path.parent.name)
+        fold = int(subset_folder[1]) if subset_folder else None
+        if row and row.text("subset"):
+            fold = int(row.number("subset"))
         sources.append(Source(series, (row and row.text("patient_id")) or patient or series, fold, read))
     return sources
 
@@ -61,8 +64,13 @@ def _scans(folder: Path) -> Iterator[tuple[str, str, Path, Callable[[], Volume |
 
 
 def _read_dicom(series: Series) -> Volume | NotAnalyzed:
-    stack = build_stack(series)
-    if isinstance(stack, NotAnalyzed):
-        return stack
+    stacks = find_stacks(series)
+    if isinstance(stacks, NotAnalyzed):
+        return stacks
+    if len(stacks) > 1:
+        return NotAnalyzed(Reason.IRREGULAR_GEOMETRY, f"{len(stacks)} stacks, and the marks do not say which is meant")
+    (stack,) = stacks
+    if refusal := find_excess(stack) or find_mixed_patients(series) or find_fault(stack):
+        return refusal
     pixels = decode(stack)
-    return pixels.fault or find_fault(stack) or Volume(pixels.hu, stack.affine)
+    return pixels.fault or Volume(pixels.hu, stack.affine)

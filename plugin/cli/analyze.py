@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from pulmonode.schema.findings import Finding, Findings
 
 _SAME_VERDICT_SHOWN = 8
+_LEFT_OVER_SHOWN = 20
 
 
 def analyze(
@@ -70,8 +71,11 @@ def analyze(
             resumed += len(outcome.findings) if outcome.resumed else 0
             troubled |= outcome.is_trouble
             progress("analysing", done, max(cohort.inventory.size, done))
-    for row in cohort.left_over():
+    left_over = sorted(cohort.left_over(), key=lambda row: row.status == "skipped")
+    for row in left_over[:_LEFT_OVER_SHOWN]:
         console(stderr=True).print(printable(f"warning: {row.source} was left out: {row.detail}"))
+    if more := left_over[_LEFT_OVER_SHOWN:]:
+        console(stderr=True).print(f"warning: series.csv lists {len(more)} more")
     if not statuses:
         files = sum(passed_over.count for passed_over in cohort.inventory.passed_over.values())
         raise UserError(f"there is no CT image among the {files} files")

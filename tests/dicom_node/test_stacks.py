@@ -66,6 +66,7 @@ def test_acquisitions_of_one_stretch_are_never_merged(step_mm, lengths, offset, 
     series = series_of(images, seed)
     stacks = find_stacks(series)
     assert sorted(map(scans_in, stacks)) == [[scan] * length for scan, length in enumerate(lengths)]
+    assert [stack.name for stack in find_stacks(series_of(images, seed + 1))] == [stack.name for stack in stacks]
     for stack in stacks:
         assert len(stack.left_out) == len(lengths) - 1
         assert scans_in(build_stack(series, stack.part)) == scans_in(stack)

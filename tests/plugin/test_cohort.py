@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import os
 import shutil
 import zipfile
 from dataclasses import fields, replace
@@ -183,3 +184,12 @@ def test_trouble_with_the_machine_fails_one_study_until_the_next_run(quick, new_
         (failed,) = analyze_folder(quick, tmp_path / "in", tmp_path / "out").values()
     assert (failed.status, failed.detail) == ("failed", "out of memory during the analysis")
     assert analyze_folder(quick, tmp_path / "in", tmp_path / "out")[failed.series_uid].status == "analyzed"
+
+
+def test_names_that_are_not_utf8_end_no_run(quick, new_study, tmp_path):
+    folder = save(new_study()[:3], tmp_path / "in" / os.fsdecode(b"M\xfcller"))
+    (folder / "ct.nii").write_bytes(b"")
+    analyze_folder(quick, tmp_path / "in", tmp_path / "out")
+    dicom, volume = table(tmp_path / "out/series.csv")
+    assert dicom["source"].endswith(r"M\xfcller")
+    assert "rename it" in volume["detail"]

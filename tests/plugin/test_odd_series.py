@@ -8,12 +8,15 @@ from pulmonode.dicom_node.objects.seg import read_masks
 from pulmonode.dicom_node.series.stacks import build_stack
 from pulmonode.models.timing import Timer
 from pulmonode.plugin.analysis.series_selection import select
+from pulmonode.plugin.config.choices import Role
 from pulmonode.plugin.config.settings import SelectionRules
 from pulmonode.plugin.demo import phantom
 from pulmonode.plugin.export.outputs import History
+from tests.console.test_review import review
 from tests.dicom_node import forms
 from tests.dicom_node.test_forms import segment_centers
 from tests.plugin.test_selection import ALL, changed, copy_as_series
+from tests.site import Site
 from tests.support import dciodvfy_errors, nearest_mm, save, study_in
 
 
@@ -80,3 +83,17 @@ def test_outlines_lie_on_the_source_slices_where_the_spacing_changes(choose, che
     assert nearest_mm(balls, segment_centers(dcmread(path), images)).max() < 2.5
     for nodule, (_, mask) in zip(findings.nodules, read_masks(path, selection.scan.stack), strict=True):
         assert mask.sum() * selection.scan.source.voxel_mm3 == pytest.approx(nodule.volume_mm3, rel=0.3)
+
+
+def test_a_review_opens_the_stack_that_was_analysed(analyzer, chest_images, tmp_path):
+    series_uid = chest_images[0].SeriesInstanceUID
+    expiration = breathed_out(copy_as_series(chest_images, AcquisitionNumber=1, SeriesInstanceUID=series_uid))
+    site = Site(tmp_path, analyzer)
+    study = site.receive(expiration + changed(chest_images, ALL, AcquisitionNumber=2))
+    first = site.objects(study)["seg"]
+    numbers = [segment.SegmentNumber for segment in first.SegmentSequence]
+    assert review(site.user("ada", Role.READER), study, 1, numbers).status_code == 200
+    second = site.objects(study)["seg"]
+    assert np.array_equal(first.pixel_array, second.pixel_array)
+    sources = {source.ReferencedSOPInstanceUID for source in second.SourceImageSequence}
+    assert sources <= {image.SOPInstanceUID for image in chest_images}
