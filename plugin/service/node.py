@@ -32,6 +32,7 @@ from pulmonode.plugin.workflow.results.retention import purge_due
 
 _TICK_S = 0.1
 _SLOW_TICK_S = 0.3
+_REFUSED_S = 1
 _PURGE_S = 10
 _AFTER_ERROR_S = 3
 _STOP_S = 3
@@ -97,7 +98,7 @@ def _steps(
     for name, destination in settings.destinations_by_name.items():
         outbox = Outbox(database, settings, name)
         yield outbox.deliver_due, _TICK_S
-        yield outbox.retry_refused, _SLOW_TICK_S
+        yield outbox.retry_refused, _REFUSED_S
         if destination.commitment:
             yield partial(ask_due, database, settings, name), _SLOW_TICK_S
     if settings.pacs:

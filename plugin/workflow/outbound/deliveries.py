@@ -8,6 +8,7 @@ from pulmonode.plugin.db.tables import Delivery, DeliveryState, ResultObject
 
 NOTE = "ko"
 REPORT = "sr"
+ESSENTIAL_KINDS = (REPORT, NOTE)
 ASK_AGAIN_S = 30
 
 _TO_SEND = (DeliveryState.PENDING, DeliveryState.REFUSED)
@@ -19,7 +20,7 @@ _WEEK_S = 7 * _DAY_S
 
 def is_optional(delivery: Delivery) -> bool:
     """The report is the record, and a rejection note withdraws one. Nothing else may hold them up."""
-    return delivery.object.kind not in (REPORT, NOTE)
+    return delivery.object.kind not in ESSENTIAL_KINDS
 
 
 def begin(item: ResultObject, destination: str) -> None:

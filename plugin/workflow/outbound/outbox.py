@@ -23,6 +23,7 @@ from pulmonode.plugin.workflow.outbound.peers import transport_to
 from pulmonode.plugin.workflow.outbound.transport import Answer, Outcome, OutgoingObject, Transport
 
 _BATCH = 50
+_REFUSED_BATCH = 5
 
 log = logging.getLogger(__name__)
 
@@ -41,18 +42,21 @@ class Outbox:
         batch = self._pending_batch()
         while batch:
             batch = self._set_aside_refused_kinds(batch)
-            answered = self._send(batch, stop_at_refusal=True)
-            batch = batch[answered:]
+            answers = self._send(batch, stop_at_refusal=True)
+            batch = batch[len(answers) :]
 
     def retry_refused(self) -> None:
+        """Only a few at each call, unless they are taken: most will be refused again, and that costs both sides."""
         due = self._in_state(DeliveryState.REFUSED).where(Delivery.due_at <= now())
-        if not self._database.has(due):
-            return
-        with self._database.write() as session:
-            batch = session.scalars(due.order_by(Delivery.refusals, Delivery.id).limit(_BATCH)).all()
-            for delivery in batch:
-                deliveries.cancel_if_overtaken(delivery)
-        self._send([delivery for delivery in batch if delivery.is_open], stop_at_refusal=False)
+        order = ResultObject.kind.not_in(deliveries.ESSENTIAL_KINDS), Delivery.refusals, Delivery.id
+        while self._database.has(due):
+            with self._database.write() as session:
+                batch = session.scalars(due.order_by(*order).limit(_REFUSED_BATCH)).all()
+                for delivery in batch:
+                    deliveries.cancel_if_overtaken(delivery)
+            answers = self._send([delivery for delivery in batch if delivery.is_open], stop_at_refusal=False)
+            if any(answer is not Answer.STORED for answer in answers):
+                return
 
     def _in_state(self, state: DeliveryState) -> Select[Delivery]:
         own = select(Delivery).where(Delivery.state == state, Delivery.destination == self._name)
@@ -81,14 +85,14 @@ class Outbox:
                         deliveries.set_aside(delivery)
         return [delivery for delivery in batch if delivery not in aside]
 
-    def _send(self, batch: Sequence[Delivery], stop_at_refusal: bool) -> int:
-        """Returns how many were answered. It can stop when an optional object is refused."""
+    def _send(self, batch: Sequence[Delivery], stop_at_refusal: bool) -> list[Answer]:
+        """It can stop early, when an optional object is refused."""
         objects = [OutgoingObject(self._data_dir / sent.object.path, sent.object.sop_class_uid) for sent in batch]
         unrecorded: list[tuple[Delivery, Outcome]] = []
-        answered = 0
+        answers = []
         with closing(self._transport.send(objects)) as outcomes:
             for sent, outcome in zip(batch, outcomes, strict=True):
-                answered += 1
+                answers.append(outcome.answer)
                 unrecorded.append((sent, outcome))
                 if outcome.answer is Answer.STORED:
                     self._refused_kinds.discard(sent.object.kind)
@@ -100,7 +104,7 @@ class Outbox:
                         break
         if unrecorded:
             self._record(unrecorded)
-        return answered
+        return answers
 
     def _record(self, outcomes: Sequence[tuple[Delivery, Outcome]]) -> None:
         with self._database.write() as session:

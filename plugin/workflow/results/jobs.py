@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from uuid import uuid4
 
 from sqlalchemy import ColumnElement, Select, case, func, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from pulmonode.plugin.db.clock import later, now
 from pulmonode.plugin.db.tables import Job, JobState, Retrieval, RetrievalOrigin, Revision, SeriesRow, Study
@@ -41,19 +41,20 @@ def reopen(session: Session, study: Study, quiet_at: datetime) -> None:
 
 def due() -> Select[Job]:
     """Jobs that are ready to be queued, or whose worker has gone silent."""
+    return select(Job).join(Study).where(_is_due())
+
+
+def _is_due() -> ColumnElement[bool]:
     receiving = (
         select(SeriesRow.id).where(SeriesRow.study_id == Job.study_id, SeriesRow.receiving, SeriesRow.is_ct).exists()
     )
+    retrieval = aliased(Retrieval)
     fetching = (
-        select(Retrieval.id).where(Retrieval.study_uid == Study.uid, Retrieval.state == JobState.RUNNING).exists()
+        select(retrieval.id).where(retrieval.study_uid == Study.uid, retrieval.state == JobState.RUNNING).exists()
     )
     no_prior_to_wait_for = Study.prior_until.is_(None) | (Study.prior_until <= now())
-    return (
-        select(Job)
-        .join(Study)
-        .where(Job.state.in_([JobState.WAITING, JobState.RUNNING]), Job.due_at <= now())
-        .where(~receiving, ~fetching, no_prior_to_wait_for)
-    )
+    is_time = Job.state.in_([JobState.WAITING, JobState.RUNNING]) & (Job.due_at <= now())
+    return is_time & ~receiving & ~fetching & no_prior_to_wait_for
 
 
 def backlog(session: Session) -> int:
@@ -78,8 +79,9 @@ def requeue_all(session: Session) -> None:
 
 
 def claim_next(session: Session, lease_s: float) -> Job | None:
-    """Take the most urgent of the queued jobs, and of those the one that has waited longest."""
-    with_origin = QUEUED.join(Study).outerjoin(Retrieval, Retrieval.study_uid == Study.uid)
+    """Take the most urgent job, and of those the one that has waited longest. It may have fallen due just now."""
+    ready = select(Job).join(Study).where(UNFINISHED, (Job.state == JobState.QUEUED) | _is_due())
+    with_origin = ready.outerjoin(Retrieval, Retrieval.study_uid == Study.uid)
     job = session.scalar(with_origin.order_by(_urgency(), Job.due_at, Job.id).limit(1))
     if job:
         _enter(job, JobState.RUNNING, later(lease_s))
