@@ -19,14 +19,9 @@ def toml(value):
     return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value, default=str)
 
 
-def with_dead_gpu(folder):
-    """An environment in which the first worker fails every analysis, until its process is replaced."""
-    path = os.pathsep.join(filter(None, [str(ROOT / "tests/dead_gpu"), os.environ.get("PYTHONPATH")]))
-    return os.environ | {"PYTHONPATH": path, "DEAD_GPU_MARKER": str(folder / "dead-gpu")}
-
-
 class Service:
-    def __init__(self, folder, *options, command=PULMONODE, port=None, env=None, **settings):
+    def __init__(self, folder, *options, command=PULMONODE, port=None, faulty=False, **settings):
+        """In a `faulty` one, writing to `worker_fault` makes the next analysis go wrong."""
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.data, self.log = folder, folder / "data", folder / "service.log"
         self.port, self.config = port or free_port(), folder / "settings.toml"
@@ -36,7 +31,9 @@ class Service:
         self.command = [*command, "serve", *self.options, "--port", self.port, *options]
         self.config.write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()))
         self.database = Database(load_settings(self.config, self.data))
-        self.env = env
+        self.worker_fault = folder / "worker-fault"
+        path = os.pathsep.join(filter(None, [str(ROOT / "tests/worker_faults"), os.environ.get("PYTHONPATH")]))
+        self.env = os.environ | {"PYTHONPATH": path, "WORKER_FAULT_FILE": str(self.worker_fault)} if faulty else None
         self.log.touch()
 
     def start(self):

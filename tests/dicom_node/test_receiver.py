@@ -166,6 +166,14 @@ def test_connections_from_a_stranger_lock_out_no_scanner(start, stay_open):
             assert sender.is_accepted and sender.store(image_of(1)) == (0, "")
 
 
+def test_a_small_limit_holds_and_an_idle_association_is_ended(start):
+    node = start(max_associations=2)
+    with RawSender(node.port) as first, RawSender(node.port) as second, RawSender(node.port) as third:
+        assert [sender.is_accepted for sender in (first, second, third)] == [True, True, False]
+    with RawSender(start(idle_s=1).port) as idle:
+        assert idle.read_pdu()[0] in (None, 7)
+
+
 def test_one_caller_or_one_host_cannot_hold_every_slot(start):
     node = start(max_associations=8)
     with ExitStack() as held:

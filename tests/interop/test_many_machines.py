@@ -9,7 +9,7 @@ from alembic.migration import MigrationContext
 from pulmonode.plugin.db.tables import Base
 from tests.interop.faults import fault_run
 from tests.interop.servers import Postgres, RabbitMq
-from tests.service import Service, with_dead_gpu
+from tests.service import Service
 from tests.support import PULMONODE, next_result, program, run
 
 IDLE_LIMIT = "idle_in_transaction_session_timeout"
@@ -31,10 +31,9 @@ def test_a_separate_worker_on_postgres_and_rabbitmq_restarts_itself_when_its_gpu
             "broker_url": rabbit.url,
             "local_worker": False,
         }
-        with Service(tmp_path, "--send-to", pacs.destination, **settings) as service:
-            with subprocess.Popen(
-                [*PULMONODE, "worker", *map(str, service.options)], env=with_dead_gpu(tmp_path)
-            ) as worker:
+        with Service(tmp_path, "--send-to", pacs.destination, faulty=True, **settings) as service:
+            service.worker_fault.write_text("gpu")
+            with subprocess.Popen([*PULMONODE, "worker", *map(str, service.options)], env=service.env) as worker:
                 try:
                     service.push(new_study())
                     assert set(next_result(pacs)) == {"SR", "SEG", "OT"}

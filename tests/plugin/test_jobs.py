@@ -27,12 +27,12 @@ from tests.site import Site
 from tests.support import comments
 
 GPU_OUT_OF_MEMORY = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
-IN_THE_NETWORKS = "pulmonode.models.pipeline.Pipeline.nodules"
+IN_THE_NETWORKS = "pulmonode.plugin.analysis.analyzer.Analyzer.analyze"
 
 
 @pytest.fixture
-def site(tmp_path, analyzer, clock):
-    return Site(tmp_path, analyzer)
+def site(tmp_path, quick_analyzer, clock):
+    return Site(tmp_path, quick_analyzer)
 
 
 def take(database):

@@ -55,9 +55,9 @@ class Route:
 
 
 @pytest.fixture
-def route(request, tmp_path, analyzer, clock):
+def route(request, tmp_path, quick_analyzer, clock):
     with ExitStack() as parts:
-        yield Route(tmp_path, analyzer, parts, **getattr(request, "param", {}))
+        yield Route(tmp_path, quick_analyzer, parts, **getattr(request, "param", {}))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from pulmonode.dicom_node.net import qr_scu
 from pulmonode.dicom_node.net.association import PeerError, UnreachableError
 from pulmonode.dicom_node.net.qr_scu import FoundStudy, ListedSeries
 from pulmonode.dicom_node.net.storage_scp import Sink
-from pulmonode.dicom_node.series.spool import Spool
+from pulmonode.dicom_node.series.spool import Spool, instance_of
 from pulmonode.plugin import audit
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.logs import describe
@@ -134,7 +134,8 @@ class Fetcher:
         """Of a list that was cut short, the rest can only be counted."""
         held = self._spool.holds(study_uid, series.uid, series.sop_uids)
         if series.size and held == len(series.sop_uids) < series.size:
-            return min(len(self._spool.files(study_uid, series.uid)), series.size)
+            instances = set(map(instance_of, self._spool.files(study_uid, series.uid)))
+            return min(len(instances), series.size)
         return held
 
     def _note(self, session: Session, retrieval: Retrieval, attempt: _Attempt) -> None:

@@ -106,7 +106,8 @@ class Runner:
 def _put_off(session: Session, claimed: Job, trouble: Trouble) -> None:
     job = jobs.if_lease_owned(session, claimed)
     if not job:  # The trouble outlasted the lease.
-        jobs.refund_attempt(session.get_one(Job, claimed.id))
+        if requeued := session.get(Job, claimed.id):
+            jobs.refund_attempt(requeued)
         return
     if job.trouble != trouble:
         audit.record(session, Action.WAIT, job.study, ok=False, address=socket.gethostname(), why=trouble)

@@ -1,0 +1,24 @@
+"""With this folder on PYTHONPATH, a file makes a worker's next analysis go wrong. It holds "gpu" or "kill"."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+if any(word.endswith("worker") for word in sys.orig_argv):
+    from pulmonode.models.pipeline import Pipeline
+
+    find_nodules, fault_file, faults = Pipeline.nodules, Path(os.environ["WORKER_FAULT_FILE"]), set()
+
+    def nodules(*arguments, **options):
+        with suppress(FileNotFoundError):
+            faults.add(fault_file.read_text())
+            fault_file.unlink()
+        if "kill" in faults:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if "gpu" in faults:  # For as long as the process lives.
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        return find_nodules(*arguments, **options)
+
+    Pipeline.nodules = nodules
