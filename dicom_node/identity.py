@@ -98,7 +98,8 @@ def moment_of(day: str, time: str) -> datetime | None:
     """A missing time counts as midnight."""
     digits = re.match(r"([01]\d|2[0-3])([0-5]\d)?([0-5]\d)?", time.replace(":", ""))
     hour, minute, second = (int(part or 0) for part in (digits.groups() if digits else (0, 0, 0)))
-    return datetime(found.year, found.month, found.day, hour, minute, second) if (found := parse_date(day)) else None
+    found = parse_date(day)
+    return datetime(found.year, found.month, found.day, hour, minute, second) if found else None
 
 
 def scanned_at(header: Dataset) -> datetime | None:

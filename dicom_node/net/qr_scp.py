@@ -75,7 +75,9 @@ def answer_get(catalogue: Catalogue, event: Event) -> Iterator[Any]:
 
 
 def answer_move(catalogue: Catalogue, event: Event) -> Iterator[Any]:
-    if not (link := catalogue.link_to(title := str(event.move_destination).strip())):
+    title = str(event.move_destination).strip()
+    link = catalogue.link_to(title)
+    if not link:
         yield None, None
         return
     contexts = [build_context(sop_class, list(UNCOMPRESSED)) for sop_class in RESULT_CLASSES]
@@ -117,6 +119,7 @@ def _match(event: Event, level: str, entry: CatalogueEntry) -> Dataset:
     for element in event.identifier:
         known = element.keyword in _keywords(level)
         match.add_new(element.tag, element.VR, entry.values[element.keyword] if known else None)
-    match.SpecificCharacterSet, match.QueryRetrieveLevel = "ISO_IR 192", level
+    match.SpecificCharacterSet = "ISO_IR 192"
+    match.QueryRetrieveLevel = level
     match.RetrieveAETitle = event.assoc.acceptor.ae_title
     return match

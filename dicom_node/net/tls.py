@@ -17,7 +17,8 @@ class _ServerContext(ssl.SSLContext):
 def tls_context(certificate: Path, key: Path, trusted: Path, *, server: bool) -> ssl.SSLContext:
     """As a client it also checks that the peer's certificate names the host that was called."""
     context = _ServerContext(ssl.PROTOCOL_TLS_SERVER) if server else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.minimum_version, context.verify_mode = ssl.TLSVersion.TLSv1_2, ssl.CERT_REQUIRED
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.verify_mode = ssl.CERT_REQUIRED
     context.set_ciphers(_TLS_1_2_CIPHERS)
     if server:
         context.num_tickets = 0

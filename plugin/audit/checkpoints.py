@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from pulmonode.dicom_node.series.spool import write_durably
 from pulmonode.plugin.audit.chain import Link, Verdict, last_link, verify
@@ -104,8 +104,8 @@ def read(path: Path) -> Checkpoint:
 
 def parse(data: bytes, name: str) -> Checkpoint:
     try:
-        checkpoint = Checkpoint.model_validate_json(decode(data, name, UserError))
-    except ValidationError:
+        checkpoint = Checkpoint.model_validate_json(decode(data, name, ValueError))
+    except ValueError:
         raise UserError(f"{name} is not a checkpoint as `pulmonode audit checkpoint` writes it") from None
     if checkpoint.format > FORMAT:
         raise UserError(f"{name} was written by a newer release of Pulmonode")

@@ -68,7 +68,7 @@ def report(
         raise UserError("--patient, --accession and --study must not be empty")
     _, database = opened(config, data_dir)
     period = Period(first.date() if first else None, last.date() if last else None)
-    form = form or next((one for one in Format if out and out.suffix.lower() == f".{one}"), Format.CSV)
+    form = form or next((known for known in Format if out and out.suffix.lower() == f".{known}"), Format.CSV)
     chunks = reports.export(database, name, Filter(period, *subjects), form, actor())
     os.umask(0o077)
     with out.open("wb") if out else sys.stdout.buffer as file:

@@ -13,7 +13,9 @@ def doctor(data_dir: DataDir = None, config: Config = None) -> None:
     from pulmonode.plugin.service.doctor import checks
 
     silence_libraries()
-    settings, out, well = load_settings(config, data_dir), console(), True
+    settings = load_settings(config, data_dir)
+    out = console()
+    all_ok = True
     out.print("ok   settings: valid")
     for name, check in checks(settings):
         try:
@@ -22,5 +24,5 @@ def doctor(data_dir: DataDir = None, config: Config = None) -> None:
             if (message := explain(error)) is None:
                 raise
             out.print(f"FIX  {name}: {message}", style="red")
-            well = False
-    raise typer.Exit(int(not well))
+            all_ok = False
+    raise typer.Exit(int(not all_ok))

@@ -89,14 +89,15 @@ def retrieve(
     from pulmonode.plugin.workflow.inbound import retrievals
 
     settings, _ = _settings(config, data_dir, None)
-    database, criteria = open_existing(settings), _criteria(patient, accession, study, first, last, list_file)
+    database = open_existing(settings)
+    criteria = _criteria(patient, accession, study, first, last, list_file)
     origin = RetrievalOrigin.REQUEST if (patient or accession or study) and not list_file else RetrievalOrigin.BACKFILL
     hold = origin is RetrievalOrigin.BACKFILL if send is None else not send
     found, all_found = _find(database, settings, criteria)
     queued = set()
-    for one in found:
+    for found_study in found:
         with database.write() as session:
-            queued.add(retrievals.request(session, one, origin, hold, **actor()))
+            queued.add(retrievals.request(session, found_study, origin, hold, **actor()))
     ids = {retrieval.id for retrieval in queued if retrieval}
     fate = "held until `pulmonode jobs release`" if hold else "sent"
     console().print(f"Found {len(found)} studies, and queued {len(ids)}. Their results will be {fate}.")

@@ -29,7 +29,8 @@ def invite(name: str, roles: Roles = None, data_dir: DataDir = None, config: Con
 
     settings, database = opened(config, data_dir)
     with database.write() as session:
-        if (account := accounts.named(session, name)) and roles:
+        account = accounts.named(session, name)
+        if account and roles:
             accounts.change(session, account, roles, disabled=False, **actor())
         account = account or accounts.create(session, name, roles or [], **actor())
         link = accounts.link(settings.console_url, accounts.invite(session, account, **actor()))

@@ -140,7 +140,8 @@ class Console(_Section):
 
     def url_for(self, port: int) -> str:
         host = socket.gethostname() if ip_address(self.host).is_unspecified else self.host
-        return self.url.rstrip("/") if self.url else f"http{'s' * self.is_https}://{endpoint(host, port)}"
+        scheme = "https" if self.is_https else "http"
+        return self.url.rstrip("/") if self.url else f"{scheme}://{endpoint(host, port)}"
 
 
 class Audit(_Section):
@@ -262,9 +263,10 @@ class Settings(_Section):
 
     @property
     def remotes(self) -> dict[str, Remote]:
-        return {f"destination {name}": one for name, one in self.destinations_by_name.items()} | (
-            {f"PACS {self.pacs.address}": self.pacs} if self.pacs else {}
-        )
+        remotes: dict[str, Remote] = {f"destination {name}": peer for name, peer in self.destinations_by_name.items()}
+        if self.pacs:
+            remotes[f"PACS {self.pacs.address}"] = self.pacs
+        return remotes
 
 
 def load_settings(config: Path | None, data_dir: Path | None, **options: Any) -> Settings:

@@ -16,19 +16,17 @@ from pulmonode.plugin.auth.tokens import Kind
 from pulmonode.plugin.config.choices import ReportName, Role
 from pulmonode.plugin.console.state import AppState, AppStateDep
 
-_A, _R, _U = Role.ADMINISTRATOR, Role.READER, Role.AUDITOR
-
 
 class Permission(Enum):
     """What can be done, and by which roles."""
 
-    SEE_STUDIES = "see studies", _A, _R
-    REVIEW = "review", _R
-    FETCH = "search the PACS", _A, _R
-    ADMINISTER = "administer", _A
-    AUDIT = "read the audit log", _A, _U
-    SEE_OPERATIONS = "see the operations report", _A, _U
-    WATCH_MODEL = "see the model watch", _A, _R, _U
+    SEE_STUDIES = "see studies", Role.ADMINISTRATOR, Role.READER
+    REVIEW = "review", Role.READER
+    FETCH = "search the PACS", Role.ADMINISTRATOR, Role.READER
+    ADMINISTER = "administer", Role.ADMINISTRATOR
+    AUDIT = "read the audit log", Role.ADMINISTRATOR, Role.AUDITOR
+    SEE_OPERATIONS = "see the operations report", Role.ADMINISTRATOR, Role.AUDITOR
+    WATCH_MODEL = "see the model watch", Role.ADMINISTRATOR, Role.READER, Role.AUDITOR
 
 
 REPORTS = {

@@ -87,16 +87,18 @@ def _explain(request: Request, error: Exception) -> Response:
         case SignInError() if request.headers.get("sec-fetch-mode", "navigate") == "navigate":
             return RedirectResponse(sign_in.address(request), 303)
         case SignInError():
-            status, message = 401, "sign in again"
+            status = 401
+            message = "sign in again"
         case HTTPException():
-            status, message, headers = error.status_code, error.detail, error.headers
+            status = error.status_code
+            message = error.detail
+            headers = error.headers
         case RequestValidationError():
-            status, message = 422, "; ".join(f"{one['loc'][-1]}: {one['msg']}" for one in error.errors())
+            status = 422
+            message = "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
         case _:
-            status, message = (
-                404 if isinstance(error, NotFoundError) else 502 if isinstance(error, PeerError) else 400,
-                str(error),
-            )
+            status = 404 if isinstance(error, NotFoundError) else 502 if isinstance(error, PeerError) else 400
+            message = str(error)
     if from_page and not request.url.path.startswith("/api/"):
         return page(request, "error.html", status, problem=message, code=status)
     return JSONResponse({"detail": message}, status, headers)

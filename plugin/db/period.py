@@ -25,8 +25,6 @@ class Period:
     def holds(
         self, moment: SQLColumnExpression[datetime] | SQLColumnExpression[datetime | None]
     ) -> ColumnElement[bool]:
-        start, end = (
-            datetime.combine(self.first or date.min, time.min),
-            datetime.combine(self.last or date.max, time.max),
-        )
+        start = datetime.combine(self.first or date.min, time.min)
+        end = datetime.combine(self.last or date.max, time.max)
         return moment.between(start, end)

@@ -58,7 +58,8 @@ def open_port(host: str, port: int) -> socket.socket:
 
 
 def _listen(settings: Settings) -> socket.socket:
-    host, port = settings.console.host, settings.http_port or HTTP_PORT
+    host = settings.console.host
+    port = settings.http_port or HTTP_PORT
     with listening(port):
         try:
             return open_port(host, port)

@@ -99,8 +99,8 @@ def _model(settings: Settings) -> str:
     from pulmonode.plugin.analysis.analyzer import load_analyzer
 
     pipeline = load_analyzer(settings).pipeline
-    if (device := pipeline.device).type == "cuda":
-        return f"model {pipeline.version} on {torch.cuda.get_device_name(device)}"
+    if pipeline.device.type == "cuda":
+        return f"model {pipeline.version} on {torch.cuda.get_device_name(pipeline.device)}"
     why = "no GPU is in use" if torch.version.cuda else "this torch is built without CUDA"
     return f"model {pipeline.version} on the CPU ({why})"
 

@@ -49,7 +49,8 @@ class Metrics(Collector):
     """Read from the database at each scrape, so they cover the workers on other machines too."""
 
     def __init__(self, site: AppState) -> None:
-        self._site, self._lock = site, Lock()
+        self._site = site
+        self._lock = Lock()
         self._events: Counter[tuple[str, str]] = Counter()
         self._counted_to = 0
         self.registry = CollectorRegistry()
@@ -88,7 +89,8 @@ class Metrics(Collector):
 
     def _count_events(self, session: Session) -> Metric:
         """The log only grows, so each scrape counts just the new events."""
-        last, keys = last_link(session).event, (AuditEvent.action, AuditEvent.outcome)
+        last = last_link(session).event
+        keys = (AuditEvent.action, AuditEvent.outcome)
         new = select(*keys, func.count()).where(AuditEvent.id.between(self._counted_to + 1, last)).group_by(*keys)
         self._events.update({(action, outcome): count for action, outcome, count in session.execute(new)})
         self._counted_to = last

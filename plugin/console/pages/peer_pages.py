@@ -24,7 +24,8 @@ Name = Annotated[Text, Form()]
 
 @router.get("/pacs")
 def search(request: Request, site: AppStateDep, user: Fetcher, asked: Annotated[pacs.Search, Query()]) -> Response:
-    found, problem = None, None
+    found = None
+    problem = None
     try:
         found = pacs.search(site, user, asked) if request.query_params else None
     except (UserError, PeerError) as error:

@@ -142,7 +142,7 @@ def _scan(site: AppStateDep, user: Viewer, revision_id: Id) -> CachedScan:
 
 @router.get("/scans/{revision_id}")
 def geometry(scan: Annotated[CachedScan, Depends(_scan)]) -> Response:
-    """The grid, and each nodule's centre and its outlines as SVG paths, by plane and level."""
+    """The grid, and each nodule's centre and its outlines as SVG paths, by plane and slice."""
     nodules = [
         {
             "number": shape.finding.number,
@@ -151,7 +151,7 @@ def geometry(scan: Annotated[CachedScan, Depends(_scan)]) -> Response:
             "size_mm": shape.finding.long_axis_mm,
             "center": center.tolist(),
             "paths": [
-                {level: _path(shape.outline(plane, level)) for level in shape.slice_indices(plane)} for plane in Plane
+                {index: _path(shape.outline(plane, index)) for index in shape.slice_indices(plane)} for plane in Plane
             ],
         }
         for shape, center in zip(scan.view.shapes, scan.view.centers, strict=True)
@@ -167,16 +167,17 @@ def geometry(scan: Annotated[CachedScan, Depends(_scan)]) -> Response:
     )
 
 
-@router.get("/scans/{revision_id}/{plane}/{level}")
+@router.get("/scans/{revision_id}/{plane}/{slice_index}")
 def picture(
     scan: Annotated[CachedScan, Depends(_scan)],
     plane: Plane,
-    level: Annotated[int, Path(ge=0)],
+    slice_index: Annotated[int, Path(ge=0)],
     window: Window = Window.LUNG,
 ) -> Response:
-    if level >= scan.view.volume.hu.shape[plane.axis]:
+    if slice_index >= scan.view.volume.hu.shape[plane.axis]:
         raise NotFoundError("the scan has no such slice")
-    scan.view.picture(plane, level, window).save(buffer := BytesIO(), "PNG", compress_level=1)
+    buffer = BytesIO()
+    scan.view.picture(plane, slice_index, window).save(buffer, "PNG", compress_level=1)
     return Response(buffer.getvalue(), media_type="image/png")
 
 

@@ -91,7 +91,8 @@ def _condition(keyword: str, wanted: str) -> ColumnElement[bool]:
     """Matching after PS3.4 C.2.2.2: ranges, wildcards, lists and single values."""
     column: ColumnElement[str] = _COLUMNS["Modality" if keyword == "ModalitiesInStudy" else keyword]
     if keyword in ("StudyDate", "StudyTime"):
-        low, high = wanted.split("-")[0], wanted.split("-")[-1]
+        low = wanted.split("-")[0]
+        high = wanted.split("-")[-1]
         return (column != "") & (column >= low) & (func.substr(column, 1, len(high)) <= high if high else true())
     if keyword == "PatientName" or (re.search(r"[*?]", wanted) and not keyword.endswith("UID")):
         pattern = re.sub(r"([/%_])", r"/\1", wanted).replace("*", "%").replace("?", "_")

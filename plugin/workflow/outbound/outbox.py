@@ -59,8 +59,8 @@ class Outbox:
                 return
 
     def _in_state(self, state: DeliveryState) -> Select[Delivery]:
-        own = select(Delivery).where(Delivery.state == state, Delivery.destination == self._name)
-        return own.join(Delivery.object).options(contains_eager(Delivery.object))
+        in_state = select(Delivery).where(Delivery.state == state, Delivery.destination == self._name)
+        return in_state.join(Delivery.object).options(contains_eager(Delivery.object))
 
     def _pending_batch(self) -> list[Delivery]:
         """The newest result goes first, ahead of what an outage or a released back-fill has piled up."""
