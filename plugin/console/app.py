@@ -20,8 +20,8 @@ from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.console.access import SignInError, check_csrf
 from pulmonode.plugin.console.api import monitoring, routes
 from pulmonode.plugin.console.pages import audit_pages, peer_pages, sign_in, study_pages, user_pages
+from pulmonode.plugin.console.pages.responses import page
 from pulmonode.plugin.console.pages.templating import STATIC
-from pulmonode.plugin.console.responses import page
 from pulmonode.plugin.console.state import AppState
 from pulmonode.schema import DISCLAIMER
 

@@ -12,7 +12,7 @@ from pulmonode.plugin.audit.checkpoints import Checkpoint
 from pulmonode.plugin.audit.search import Event, Filter
 from pulmonode.plugin.config.choices import Format, ReportName
 from pulmonode.plugin.console.access import REPORTS, User
-from pulmonode.plugin.console.responses import MAX_ID, Blank, Text
+from pulmonode.plugin.console.parameters import MAX_ID, Blank, Text
 from pulmonode.plugin.console.state import AppState
 from pulmonode.plugin.db.period import Period
 from pulmonode.plugin.db.tables import now

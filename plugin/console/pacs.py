@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pulmonode.dicom_node.net.qr_scu import FoundStudy
 from pulmonode.plugin.config.errors import NotFoundError, UserError
 from pulmonode.plugin.console.access import User
-from pulmonode.plugin.console.responses import Blank, Text
+from pulmonode.plugin.console.parameters import Blank, Text
 from pulmonode.plugin.console.state import AppState
 from pulmonode.plugin.db.tables import RetrievalOrigin
 from pulmonode.plugin.workflow.inbound import retrievals

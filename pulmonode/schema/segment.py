@@ -15,18 +15,10 @@ class Segment:
     key_slice: int
     """The index of the slice that holds the long axis."""
 
-    @property
-    def slice_indices(self) -> range:
-        return range(self.box[0].start, self.box[0].stop)
-
-    def mask_in(self, slice_index: int) -> NDArray[np.bool_]:
-        """One slice of the mask, which covers the box's rows and columns."""
-        return np.asarray(self.mask[slice_index - self.box[0].start])
-
     def pixels_in(self, slice_index: int) -> NDArray[np.intp]:
         """The source's (row, column) of each of the nodule's pixels in one slice."""
         corner = np.array([self.box[1].start, self.box[2].start], np.intp)
-        return np.argwhere(self.mask_in(slice_index)) + corner
+        return np.argwhere(self.mask[slice_index - self.box[0].start]) + corner
 
 
 def mean_diameter_mm(long_axis_mm: float, short_axis_mm: float) -> float:

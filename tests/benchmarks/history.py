@@ -7,8 +7,10 @@ from datetime import timedelta
 import numpy as np
 from sqlalchemy import insert
 
+from pulmonode.dicom_node.identity import searchable
 from pulmonode.plugin.audit import chain
-from pulmonode.plugin.db.tables import Base, now, searchable
+from pulmonode.plugin.db.clock import now
+from pulmonode.plugin.db.tables import Base
 from pulmonode.schema.findings import Finding, Findings
 from pulmonode.schema.reasons import Reason
 

@@ -12,7 +12,7 @@ from pulmonode.plugin.config.choices import ReportName, Settlement, WorklistFilt
 from pulmonode.plugin.console import auditing, pacs, studies
 from pulmonode.plugin.console.access import AnyToken, Permission, User, api_for
 from pulmonode.plugin.console.auditing import AskedFile, AskedPage
-from pulmonode.plugin.console.responses import MAX_ID, Id, Text
+from pulmonode.plugin.console.parameters import MAX_ID, Id, Text
 from pulmonode.plugin.console.state import AppStateDep
 from pulmonode.plugin.workflow.outbound import destinations
 from pulmonode.plugin.workflow.study_detail import Detail

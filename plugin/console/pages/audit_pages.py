@@ -13,7 +13,7 @@ from pulmonode.plugin.config.choices import ReportName
 from pulmonode.plugin.console import auditing
 from pulmonode.plugin.console.access import REPORTS, Anyone, Permission, User, page_for
 from pulmonode.plugin.console.auditing import AskedFile, AskedPage, AuditQuery
-from pulmonode.plugin.console.responses import back_to, page
+from pulmonode.plugin.console.pages.responses import back_to, page
 from pulmonode.plugin.console.state import AppStateDep
 from pulmonode.plugin.db.tables import now
 

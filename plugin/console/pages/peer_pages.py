@@ -9,7 +9,8 @@ from pulmonode.plugin.audit import syslog
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.console import pacs
 from pulmonode.plugin.console.access import Administrator, Permission, User, page_for
-from pulmonode.plugin.console.responses import Text, back_to, page
+from pulmonode.plugin.console.pages.responses import back_to, page
+from pulmonode.plugin.console.parameters import Text
 from pulmonode.plugin.console.state import AppStateDep
 from pulmonode.plugin.workflow.inbound.pacs_search import unfinished_retrievals
 from pulmonode.plugin.workflow.outbound import destinations

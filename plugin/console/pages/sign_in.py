@@ -16,7 +16,8 @@ from pulmonode.plugin.auth.tokens import Kind
 from pulmonode.plugin.config.choices import Role
 from pulmonode.plugin.config.errors import NotFoundError, UserError
 from pulmonode.plugin.console.access import Anyone, address_of
-from pulmonode.plugin.console.responses import Text, back_to, page
+from pulmonode.plugin.console.pages.responses import back_to, page
+from pulmonode.plugin.console.parameters import Text
 from pulmonode.plugin.console.state import AppState, AppStateDep
 from pulmonode.plugin.db.tables import Account, Token
 

@@ -16,7 +16,8 @@ from pulmonode.plugin.config.choices import Settlement, WorklistFilter
 from pulmonode.plugin.config.errors import NotFoundError
 from pulmonode.plugin.console import studies
 from pulmonode.plugin.console.access import Administrator, Anyone, Permission, User, page_for
-from pulmonode.plugin.console.responses import MAX_ID, Blank, Id, Text, back_to, page
+from pulmonode.plugin.console.pages.responses import back_to, page
+from pulmonode.plugin.console.parameters import MAX_ID, Blank, Id, Text
 from pulmonode.plugin.console.state import AppStateDep, CachedScan
 from pulmonode.plugin.export.mpr import EDGES, Plane, Window
 from pulmonode.plugin.reports.shapes import Chart

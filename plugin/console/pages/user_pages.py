@@ -10,7 +10,8 @@ from pulmonode.plugin.config.choices import Role
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.console.access import Administrator, Anyone, User
 from pulmonode.plugin.console.pages import sign_in
-from pulmonode.plugin.console.responses import Id, Text, back_to, page
+from pulmonode.plugin.console.pages.responses import back_to, page
+from pulmonode.plugin.console.parameters import Id, Text
 from pulmonode.plugin.console.state import AppState, AppStateDep
 
 router = APIRouter()

@@ -1,25 +1,16 @@
-"""Pages and redirects, and the types of what a request may hold."""
+"""Pages and redirects."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 from urllib.parse import urlencode
 
-from fastapi import Path, Request
+from fastapi import Request
 from fastapi.responses import HTMLResponse, RedirectResponse
-from pydantic import AfterValidator, BeforeValidator, StringConstraints
 
 from pulmonode.plugin.console.access import Permission, csrf_guard
 from pulmonode.plugin.console.pages.templating import templates
 from pulmonode.plugin.console.state import AppState
 from pulmonode.plugin.workflow.results import health
-
-MAX_ID = 2**31 - 1
-Id = Annotated[int, Path(ge=1, le=MAX_ID)]
-Text = Annotated[
-    str, StringConstraints(strip_whitespace=True, max_length=256), AfterValidator(lambda text: text.replace("\0", ""))
-]
-Blank = BeforeValidator(lambda given: given or None)
-"""A form sends its empty fields too."""
 
 
 def page(request: Request, template: str, status: int = 200, *, fragment: bool = False, **values: Any) -> HTMLResponse:
