@@ -30,6 +30,12 @@ _TYPES = {
     "non-solid": Code("RID50153", "RADLEX", "non-solid pulmonary nodule"),
 }
 _SIDES = {"left": codes.SCT.Left, "right": codes.SCT.Right}
+_UPPER_LOBE = Code("45653009", "SCT", "Upper lobe of lung")
+_MIDDLE_LOBE = Code("72481006", "SCT", "Middle lobe of right lung")
+_LOWER_LOBE = Code("90572001", "SCT", "Lower lobe of lung")
+_LOBES = {"RUL": _UPPER_LOBE, "RML": _MIDDLE_LOBE, "RLL": _LOWER_LOBE, "LUL": _UPPER_LOBE, "LLL": _LOWER_LOBE}
+_SPICULATION = Code("112136", "DCM", "Spiculated")
+_BENIGN_CALCIFICATION = Code("BENIGNCALC", _PRIVATE, "Benign pattern of calcification")
 _MEAN_DIAMETER = Code("MEANDIAM", _PRIVATE, "Mean of long and short axis")
 _SOLID_VOLUME = Code("SOLIDVOL", _PRIVATE, "Volume of solid core")
 _SOLID_LONG_AXIS = Code("SOLIDAXIS", _PRIVATE, "Long axis of solid core")
@@ -176,10 +182,15 @@ def _volume_group(
             hd.sr.Measurement(_SOLID_VOLUME, finding.solid_volume_mm3, _MM3),
             hd.sr.Measurement(_SOLID_LONG_AXIS, finding.solid_long_axis_mm, _MM),
         ]
-    evaluations = [
-        hd.sr.QualitativeEvaluation(_ATTENUATION, _TYPES[finding.type]),
-        hd.sr.QualitativeEvaluation(_CALCIFICATION, codes.SCT.Yes if finding.calcified else codes.SCT.No),
-    ]
+    evaluations = [hd.sr.QualitativeEvaluation(_ATTENUATION, _TYPES[finding.type])]
+    features = (
+        (_CALCIFICATION, finding.calcified),
+        (_BENIGN_CALCIFICATION, finding.calcification == "benign pattern" if finding.calcification else None),
+        (_SPICULATION, finding.spiculated),
+    )
+    for name, is_present in features:
+        if is_present is not None:
+            evaluations.append(hd.sr.QualitativeEvaluation(name, codes.SCT.Yes if is_present else codes.SCT.No))
     if change := finding.change:
         evaluations.append(
             hd.sr.QualitativeEvaluation(_COURSE, Code(change.course.name, _PRIVATE, change.course.capitalize()))
@@ -231,7 +242,8 @@ def _axes(finding: Finding) -> list[hd.sr.Measurement]:
 
 
 def _site(finding: Finding) -> hd.sr.FindingSite:
-    return hd.sr.FindingSite(codes.SCT.Lung, _SIDES[finding.side] if finding.side else None)
+    lobe = finding.lobe if not finding.near_fissure else None
+    return hd.sr.FindingSite(_LOBES[lobe] if lobe else codes.SCT.Lung, _SIDES[finding.side] if finding.side else None)
 
 
 def _algorithm(report: ResultContext) -> hd.sr.AlgorithmIdentification:

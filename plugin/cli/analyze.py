@@ -124,7 +124,7 @@ def show_findings(findings: "Findings") -> None:
     if not findings.nodules:
         out.print("No candidates detected; this does not exclude nodules.\n")
         return
-    columns = ["#", "Score", "Side", "Type", "Axes mm", "Volume mm3", "HU", "Centre, LPS mm"]
+    columns = ["#", "Score", "Place", "Type", "Axes mm", "Volume mm3", "HU", "Centre, LPS mm"]
     print_table("", columns, map(_row, findings.nodules))
     for nodule in findings.nodules:
         if nodule.change:
@@ -135,8 +135,8 @@ def _row(nodule: "Finding") -> list[object]:
     return [
         nodule.number,
         f"{nodule.score:.2f}",
-        nodule.side,
-        f"{nodule.type}, calcified" if nodule.calcified else nodule.type,
+        f"{nodule.lobe}?" if nodule.near_fissure else nodule.lobe or nodule.side,
+        nodule.appearance,
         f"{nodule.long_axis_mm} x {nodule.short_axis_mm}",
         round(nodule.volume_mm3),
         round(nodule.mean_hu),

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pulmonode.plugin.config.settings import GuidanceRule
+from pulmonode.plugin.guidelines.fleischner import SYSTEM as FLEISCHNER
 from pulmonode.plugin.guidelines.fleischner import fleischner
 from pulmonode.plugin.guidelines.lung_rads import lung_rads
-from pulmonode.schema.findings import Findings
+from pulmonode.schema.findings import Findings, Guidance
 
 
 def with_guidance(
@@ -18,7 +19,9 @@ def with_guidance(
     guidance = None
     if rule and rule.system == "lung-rads":
         days = findings.comparison.days if findings.comparison else 0
-        guidance = lung_rads(findings.nodules, days, findings.lungs_whole)
+        guidance = lung_rads(findings.nodules, days, findings.lungs_whole, bool(findings.unassessed))
+    elif rule and rule.system == "fleischner" and findings.unassessed:
+        guidance = Guidance(FLEISCHNER, None, "it does not cover lung that could not be assessed, which needs a reader")
     elif rule and rule.system == "fleischner":
         guidance = fleischner(findings.nodules, age_years, rule.risk)
     return replace(findings, guidance=guidance)

@@ -23,7 +23,7 @@ _ADVICE = {
 }
 
 
-def lung_rads(findings: Sequence[Finding], days: int, lungs_whole: bool) -> Guidance:
+def lung_rads(findings: Sequence[Finding], days: int, lungs_whole: bool, has_unassessed: bool = False) -> Guidance:
     """The exam takes its most suspicious nodule. `days` is the time since the prior."""
     worst = max((category(finding, days) for finding in findings), key=_ORDER.index, default="1")
     advice = _ADVICE[worst]
@@ -31,6 +31,8 @@ def lung_rads(findings: Sequence[Finding], days: int, lungs_whole: bool) -> Guid
         advice += "; more than six new nodules may be infection, which is category 0 with CT in 1 to 3 months"
     if any(not _grows(finding, days) for finding in _with_course(findings, IntervalChange.GROWN)):
         advice += "; a nodule has grown by less than 1.5 mm a year, and slow growth over several rounds may be 4B"
+    if has_unassessed and worst != "4B":
+        return Guidance(SYSTEM, "0", f"part of the lungs could not be assessed; the rest would be category {worst}")
     if not lungs_whole:
         return Guidance(SYSTEM, "0", f"part of the lungs is not covered; what is seen would be category {worst}")
     return Guidance(SYSTEM, worst, advice)

@@ -63,6 +63,7 @@ class WorklistEntry:
     delivery: str | None = None
     nodules: int | None = None
     largest_mm: float | None = None
+    unassessed_ml: int = 0
 
 
 def find_study(session: Session, which: str | int) -> Study:
@@ -152,6 +153,7 @@ def entry_of(study: Study) -> WorklistEntry:
         issued_at=last.created_at,
         delivery=_delivery(study, last),
         nodules=None if last.findings.reason else len(nodules),
+        unassessed_ml=sum(lung.volume_ml for lung in last.findings.unassessed),
         largest_mm=max((nodule.mean_diameter_mm for nodule in nodules), default=None),
     )
 

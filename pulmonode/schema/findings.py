@@ -18,6 +18,14 @@ from pulmonode.schema.change import Change, Comparison
 from pulmonode.schema.reasons import NotAnalyzed, Reason, Status
 from pulmonode.schema.series_part import SeriesPart
 
+MASS_MM = 30
+_LOBES = {
+    "RUL": "right upper lobe",
+    "RML": "right middle lobe",
+    "RLL": "right lower lobe",
+    "LUL": "left upper lobe",
+    "LLL": "left lower lobe",
+}
 _DOCUMENTED = ConfigDict(use_attribute_docstrings=True, json_schema_serialization_defaults_required=True)
 
 
@@ -54,12 +62,21 @@ class Finding:
     mean_diameter_mm: float
     """The mean of the two axes."""
     mean_hu: float
+    """The density of the core, away from the edge that partial volume thins."""
     side: Literal["left", "right"] | None
+    lobe: Literal["RUL", "RML", "RLL", "LUL", "LLL"] | None = None
+    """Of the centre. Null unless the lungs are shown whole."""
+    near_fissure: bool | None = None
+    """Whether the centre is too near a fissure to be sure of the lobe."""
     type: Literal["non-solid", "part-solid", "solid"]
     solid_volume_mm3: float | None
     """Of a part-solid nodule's largest solid piece."""
     solid_long_axis_mm: float | None
     calcified: bool
+    calcification: Literal["benign pattern", "other"] | None = None
+    """Complete, central, laminated and popcorn calcification are the benign patterns."""
+    spiculated: bool | None = None
+    """Null where it was not judged, as in a large mass."""
     change: Change | None = None
     """Since the prior, if there was a comparison."""
 
@@ -69,13 +86,41 @@ class Finding:
 
     @property
     def kind(self) -> str:
-        """Such as "solid, calcified, left lung"."""
-        words: list[str] = [self.type]
+        """Such as "solid, spiculated, left upper lobe"."""
+        return ", ".join(filter(None, [self.appearance, self.location]))
+
+    @property
+    def is_mass(self) -> bool:
+        return self.mean_diameter_mm > MASS_MM
+
+    @property
+    def appearance(self) -> str:
+        words = [f"{self.type} mass" if self.is_mass else self.type]
+        if self.spiculated:
+            words.append("spiculated")
         if self.calcified:
-            words.append("calcified")
-        if self.side:
-            words.append(f"{self.side} lung")
+            words.append("benign calcification" if self.calcification == "benign pattern" else "calcified")
         return ", ".join(words)
+
+    @property
+    def location(self) -> str | None:
+        if not self.lobe:
+            return f"{self.side} lung" if self.side else None
+        return f"{_LOBES[self.lobe]} (near a fissure)" if self.near_fissure else _LOBES[self.lobe]
+
+
+@dataclass(frozen=True)
+class UnassessedLung:
+    """Consolidation, collapse, fluid or widespread ground glass, in which nodules cannot be found."""
+
+    side: Literal["left", "right"]
+    volume_ml: int
+
+    def __str__(self) -> str:
+        return (
+            f"about {self.volume_ml} ml of the {self.side} lung could not be assessed, as it looks like consolidation, "
+            "collapse, fluid or widespread ground glass; a nodule or tumour in it is not excluded"
+        )
 
 
 @dataclass(frozen=True)
@@ -142,8 +187,10 @@ class Findings(Provenance):
     min_score: float
     """The score from which marks are listed."""
     lungs_whole: bool = False
+    unassessed: list[UnassessedLung] = field(default_factory=list)
+    """Each is also among the warnings."""
     nodules: list[Finding] = field(default_factory=list)
-    """Best first."""
+    """Nodules and masses, best first."""
     comparison: Comparison | None = None
     guidance: Guidance | None = None
     review: Review | None = None
