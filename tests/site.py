@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from datetime import timedelta
+from functools import cached_property
 from io import BytesIO
 
 from fastapi.testclient import TestClient
@@ -52,7 +53,10 @@ class Site:
         self.outboxes = {
             name: Outbox(self.database, self.settings, name) for name in self.settings.destinations_by_name
         }
-        self.app = build_app(self.settings)
+
+    @cached_property
+    def app(self):
+        return build_app(self.settings)
 
     def take_in(self, images, sender="CT1"):
         """One transfer. An image is a data set, or a data set with the bytes to store for it."""

@@ -1,29 +1,20 @@
 """Other patients, other pixels and broken headers under known UIDs, and corrections."""
 
 import re
-from copy import deepcopy
 from io import BytesIO
 
 import pytest
 from pydicom import dcmread, uid
 
 from pulmonode.plugin.config.choices import Role
-from pulmonode.plugin.workflow.outbound.catalogue import Catalogue
 from pulmonode.plugin.workflow.results import result_files
-from pulmonode.plugin.workflow.results.retention import purge_due
+from tests.desk import Desk, offered, received, relabelled
 from tests.site import Site, encoded
 from tests.support import PULMONODE, comments, dciodvfy_errors, run
 
 ANN = {"PatientID": "A", "PatientName": "Ames^Ann"}
 BOB = {"PatientID": "B", "PatientName": "Bell^Bob"}
 UNCLOSED_SEQUENCE = b"\x20\x00\x11\x91SQ\0\0\xff\xff\xff\xff\xfe\xff\x00\xe0\xff\xff\xff\xff"
-
-
-def relabelled(images, **fields):
-    images = deepcopy(images)
-    for image in images:
-        image.update(fields)
-    return images
 
 
 def other_chest(images, **fields):
@@ -47,52 +38,8 @@ def broken(image):
     return image, data[:series_number] + UNCLOSED_SEQUENCE + data[series_number:]
 
 
-def offered(site, patient_id):
-    """What C-FIND and C-MOVE give for a patient, by modality."""
-    found = Catalogue(site.database, site.settings).search({"PatientID": patient_id}, 100)
-    objects = {entry.values["Modality"]: dcmread(entry.path) for entry in found}
-    assert {dataset.PatientID for dataset in objects.values()} <= {patient_id}
-    return objects
-
-
 def spooled(site):
     return {path.read_bytes() for path in site.settings.spool_dir.rglob("*.dcm")}
-
-
-def received(pacs):
-    objects = []
-    while not pacs.arrived.empty():
-        objects.append(dcmread(pacs.arrived.get()))
-    return objects
-
-
-class Desk:
-    """A site, and a user of its API who has every role."""
-
-    def __init__(self, site):
-        self.site = site
-        self.client = site.user("ada", *Role)
-
-    def get(self, path):
-        return self.client.get(f"/api/v1/{path}", headers=self.client.bearer).raise_for_status().json()
-
-    def post(self, path, **body):
-        return self.client.post(f"/api/v1/{path}", json=body, headers=self.client.bearer)
-
-    def worklist(self, query=""):
-        entries = self.get(f"studies{query}")
-        return [(entry["patient_id"], entry["state"], entry["conflict"]) for entry in reversed(entries)]
-
-    def reject_all(self, study):
-        detail = self.get(f"studies/{study}")
-        numbers = [nodule["number"] for nodule in detail["findings"]["nodules"]]
-        assert numbers
-        self.post(f"studies/{study}/review", revision=detail["study"]["revision"], rejected=numbers).raise_for_status()
-        self.site.work()
-        return numbers
-
-    def purge(self):
-        purge_due(self.site.database, self.site.settings)
 
 
 @pytest.fixture
@@ -145,7 +92,9 @@ def test_other_pixels_of_the_same_patient_are_kept_and_never_joined_to_the_first
     site, first = desk.site, new_study(**ANN)
     second = other_chest(first)
     site.receive(first)
-    site.receive(second[:30])
+    site.receive(second[:2])
+    assert "2 images came again" in site.events("refuse")[0].detail
+    site.receive(second[2:30])
     assert desk.get("studies/1")["study"]["revision"] == 1
     assert desk.client.get("/scans/1").json()["shape"][0] == len(first)
     site.receive(second[30:])
@@ -162,9 +111,12 @@ def test_slices_that_share_one_sop_instance_uid_are_all_analysed(desk, new_study
     assert len(list(desk.site.settings.spool_dir.rglob("*.dcm"))) == len(images)
 
 
-def test_a_slice_that_was_cut_short_is_mended_by_sending_it_again(desk, new_study):
+@pytest.mark.parametrize("fault", ["cut short", "garbled"])
+def test_a_corrupt_slice_is_mended_by_sending_it_again(desk, new_study, fault):
     images = new_study()
-    desk.site.receive([*images[:20], (images[20], encoded(images[20])[:-999]), *images[21:]])
+    data = encoded(images[20])
+    corrupt = data[:-999] if fault == "cut short" else data[:-30000] + b"\0\2" * 15000
+    desk.site.receive([*images[:20], (images[20], corrupt), *images[21:]])
     assert desk.get("studies/1")["findings"]["reason"] == "corrupt_pixels"
     desk.site.receive(images[20:21])
     assert desk.get("studies/1")["findings"]["status"] == "analyzed"

@@ -4,12 +4,13 @@ The same pixels under a new identity are a correction. Other pixels under anothe
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from pulmonode.dicom_node.identity import OrderIdentity
 from pulmonode.dicom_node.series.files import text
-from pulmonode.plugin.workflow.results.received import Received, is_volume, latest_copies, places_of, slices_of
+from pulmonode.plugin.workflow.results.copies import choose_copies
+from pulmonode.plugin.workflow.results.received import Received, is_volume, places_of, slices_of
 
 _Batches = dict[tuple[str, OrderIdentity], list[Received]]
 """Files by their series' UID and the identity that they bear."""
@@ -26,13 +27,14 @@ class Correction:
 
 @dataclass
 class Attribution:
-    """Each file is in one of `current`, `disputed`, `replaced` and `corrections`."""
+    """Each file is in one of `current`, `disputed`, `replaced`, `unused` and `corrections`."""
 
     current: list[Received] = field(default_factory=list)
     disputed: list[Received] = field(default_factory=list)
     """Some of the slices that also bear another identity: the start of a correction, or a mistake."""
     replaced: list[Received] = field(default_factory=list)
     """A later file of the same patient has taken their place."""
+    unused: list[Received] = field(default_factory=list)
     corrections: list[Correction] = field(default_factory=list)
     is_unfinished: bool = False
     """Whether a correction has begun, and more of it is to be expected."""
@@ -43,15 +45,20 @@ class Attribution:
         return [*self.current, *self.disputed]
 
 
-def attribute(received: Sequence[Received]) -> Attribution:
-    """Pixels are read only where two files have one UID, or two identities have a slice at one place."""
+def attribute(received: Sequence[Received], corrupt_uids: Collection[str] = ()) -> Attribution:
+    """Pixels are read only where two files have one UID, or two identities have a slice at one place.
+
+    `corrupt_uids` are the series that were last refused for their pixels.
+    """
     attribution = Attribution()
     batches: _Batches = defaultdict(list)
     for file in received:
         batches[file.series_uid, file.order].append(file)
     for key, files in batches.items():
-        batches[key] = latest_copies(files)
-        attribution.replaced += set(files) - set(batches[key])
+        copies = choose_copies(files, is_corrupt=key[0] in corrupt_uids)
+        batches[key] = copies.current
+        attribution.replaced += copies.replaced
+        attribution.unused += copies.unused
     if len({order for _, order in batches}) > 1:
         _apply_corrections(batches, attribution)
     for (_, order), files in batches.items():

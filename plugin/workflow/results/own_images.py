@@ -1,5 +1,6 @@
 """Choose among one patient's images, when other patients' may lie under the same UIDs."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -16,11 +17,15 @@ _DISPUTED = NotAnalyzed(Reason.MIXED_PATIENTS, "these images are some of those t
 
 @dataclass(frozen=True)
 class OwnImages:
-    """`verdicts` are on series that get no report, as too little in them is surely this patient's."""
+    """`verdicts` are on series that get no report, as too little in them is surely this patient's.
+
+    `unused` counts by series the images that came under known UIDs with other pixels, and were not taken.
+    """
 
     series: list[Series]
     shared_uids: set[str]
     verdicts: dict[str, NotAnalyzed]
+    unused: Counter[str]
 
     @classmethod
     def of(cls, study_uid: str, attribution: Attribution, own_orders: set[OrderIdentity]) -> "OwnImages":
@@ -34,7 +39,8 @@ class OwnImages:
                 verdicts[found.uid] = _MIXED
             else:
                 series.append(found)
-        return cls(series, shared_uids, verdicts)
+        unused = Counter(file.series_uid for file in attribution.unused if file.order in own_orders)
+        return cls(series, shared_uids, verdicts, unused)
 
     def select(self, choose: Callable[[list[Series]], Selection]) -> Selection:
         """A series that two patients share counts only where this patient's slices show the lungs whole."""

@@ -62,7 +62,7 @@ class StudyProcessor:
         with timer("read"):
             received = self._read(snapshot)
             # The pixels may be what broke off the earlier attempts.
-            attribution = Attribution(current=received) if gave_up else attribute(received)
+            attribution = Attribution(current=received) if gave_up else attribute(received, snapshot.corrupt_uids)
         if attribution.is_unfinished and not is_quiet:
             self._wait(claimed, claimed.quiet_at, "a correction has not come whole yet")
             return
@@ -81,7 +81,7 @@ class StudyProcessor:
 
         outcome = work_out(snapshot, selection, fingerprints, self._analyzer, timer, self._settings)
         outcome = outcome.with_timings(timer.seconds | {"total": time.perf_counter() - started_s})
-        if self._record(claimed, snapshot, outcome, own.verdicts | selection.excluded_series, gave_up):
+        if self._record(claimed, snapshot, outcome, own, selection, gave_up):
             log.info("study %d: %s, in %.1f s", study.id, outcome, time.perf_counter() - started_s)
         elif outcome.result:
             result_files.discard(outcome.result, study.uid, self._settings)
@@ -145,7 +145,7 @@ class StudyProcessor:
                 jobs.finish(job, JobState.WAITING, until)
 
     def _record(
-        self, claimed: Job, snapshot: Snapshot, outcome: Outcome, verdicts: dict[str, NotAnalyzed], gave_up: bool
+        self, claimed: Job, snapshot: Snapshot, outcome: Outcome, own: OwnImages, selection: Selection, gave_up: bool
     ) -> bool:
         """Returns False if the outcome has been overtaken."""
         with self._database.write() as session:
@@ -153,7 +153,10 @@ class StudyProcessor:
             if not job:
                 return False
             study = job.study
-            outcome.record(session, study, verdicts, snapshot, self._settings)
+            for series_uid, count in own.unused.items():
+                why = f"{count} images came again under the same UIDs with other pixels, and were left out"
+                audit.record(session, Action.REFUSE, study, ok=False, series_uid=series_uid, why=why)
+            outcome.record(session, study, own.verdicts | selection.excluded_series, snapshot, self._settings)
             failed = gave_up or (outcome.result is not None and outcome.result.status is Status.FAILED)
             jobs.finish(job, JobState.FAILED if failed else JobState.DONE)
             conflicts.take_stock(session, study.uid)

@@ -1,8 +1,8 @@
 """The spool's images with what tells them apart: whom they name, when they came, and what they show."""
 
 import zlib
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -115,39 +115,6 @@ def places_of(received: Iterable[Received]) -> set[Place]:
 
 def is_volume(received: Iterable[Received]) -> bool:
     return len(places_of(received)) >= MIN_SLICES
-
-
-def latest_copies(files: Sequence[Received]) -> list[Received]:
-    """Of one patient's series, the files that no later one under the same SOP Instance UID has replaced.
-
-    A few slices that come again are mended ones. Many with other pixels are another scan, and then nothing of the
-    earlier transfers is kept: its remains would join the new slices to a chest that never was.
-    """
-    latest = set()
-    redrawn: list[Received] = []
-    for copies in _by_slot(files):
-        if len(copies) == 1:
-            latest.update(copies)
-            continue
-        sound = [file for file in copies if file.slices] or copies
-        newest_ns = max(file.stamp_ns for file in sound)
-        newest = {file.slices: file for file in sound if file.stamp_ns == newest_ns}
-        latest.update(newest.values())
-        if any(file.slices not in newest for file in sound):
-            redrawn += newest.values()
-    since_ns = min(file.stamp_ns for file in redrawn) if is_volume(redrawn) else 0
-    return [file for file in files if file in latest and file.stamp_ns >= since_ns]
-
-
-def _by_slot(files: Sequence[Received]) -> list[list[Received]]:
-    """Files that stand for one image. Where one transfer gave several images the same UID, their places tell."""
-    uses = Counter((instance_of(file.image.path), file.stamp_ns) for file in files if not file.damaged)
-    shared = {instance for (instance, _), count in uses.items() if count > 1}
-    slots: dict[Hashable, list[Received]] = defaultdict(list)
-    for file in files:
-        instance = instance_of(file.image.path)
-        slots[(instance, file.places) if instance in shared else instance].append(file)
-    return list(slots.values())
 
 
 def _place(frame: Frame) -> Place:

@@ -17,7 +17,7 @@ from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import Job, JobState
-from pulmonode.plugin.workflow.results import jobs
+from pulmonode.plugin.workflow.results import jobs, revisions
 from pulmonode.plugin.workflow.results.processing import GAVE_UP, StudyProcessor
 from pulmonode.schema.trouble import Trouble, trouble_of
 
@@ -52,6 +52,9 @@ class Runner:
             audit.record(session, Action.CLAIM, job.study, attempt=job.attempts)
             if job.attempts > jobs.MAX_ATTEMPTS + 1:  # Not even the failure report could be written.
                 audit.record(session, Action.FAIL, job.study, ok=False, reason=GAVE_UP.reason, why=GAVE_UP.detail)
+                for series in job.study.series:
+                    if not series.status:
+                        revisions.pass_over(session, series, GAVE_UP)
                 jobs.finish(job, JobState.FAILED)
                 return True
         if trouble := self._process(job):

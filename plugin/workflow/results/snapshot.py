@@ -15,7 +15,7 @@ from pulmonode.plugin.workflow.results.decision import Coverage, Issued
 from pulmonode.plugin.workflow.results.priors import PriorRef
 from pulmonode.plugin.workflow.results.stored import StoredRevision
 from pulmonode.plugin.workflow.worklist import studies_under
-from pulmonode.schema.reasons import Status
+from pulmonode.schema.reasons import Reason, Status
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Snapshot:
     """All rows under its UID, itself included."""
     series_uids: list[str]
     """Of the CT series under the UID, whoever's they are."""
+    corrupt_uids: set[str]
     version: Hashable
     is_arriving_elsewhere: bool
     shares_uid: bool
@@ -44,6 +45,7 @@ class Snapshot:
     def of(cls, session: Session, study: Study, settings: Settings) -> "Snapshot":
         studies = studies_under(session, study.uid)
         others = [other for other in studies if other is not study]
+        ct_series = [series for row in studies for series in row.series if series.is_ct]
         latest = study.latest
         issued = _describe(session, latest) if latest else None
         history = revisions.history_of(study)
@@ -55,7 +57,8 @@ class Snapshot:
         return cls(
             study=study,
             studies=studies,
-            series_uids=list(dict.fromkeys(series.uid for row in studies for series in row.series if series.is_ct)),
+            series_uids=list(dict.fromkeys(series.uid for series in ct_series)),
+            corrupt_uids={series.uid for series in ct_series if series.reason == Reason.CORRUPT_PIXELS},
             version=version_of(session, study.uid),
             is_arriving_elsewhere=any(other.is_receiving for other in others),
             shares_uid=bool(conflicts.standing(others)),

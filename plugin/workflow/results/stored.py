@@ -17,7 +17,8 @@ from pulmonode.models.imaging.volume import Volume
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.tables import Revision
-from pulmonode.plugin.workflow.results.received import as_series, latest_copies, read_received
+from pulmonode.plugin.workflow.results.copies import choose_copies
+from pulmonode.plugin.workflow.results.received import as_series, read_received
 from pulmonode.plugin.workflow.results.result_files import find_object
 from pulmonode.plugin.workflow.results.revisions import Basis
 from pulmonode.schema.findings import Finding, Findings
@@ -115,12 +116,9 @@ class StoredRevision:
 
 def read_series(study_uid: str, paths: list[Path], patient: PatientIdentity) -> list[Series]:
     """One patient's sound images among these files of the spool."""
-    sound = []
+    current = []
     for folder in dict.fromkeys(path.parent for path in paths):
-        files = read_received(
-            [path for path in paths if path.parent == folder and path.exists()], folder.name, Dataset()
-        )
-        sound += latest_copies(
-            [file for file in files if not file.damaged and same_patient(file.order.patient, patient)]
-        )
-    return as_series(study_uid, sound)
+        present = [path for path in paths if path.parent == folder and path.exists()]
+        sound = [file for file in read_received(present, folder.name, Dataset()) if not file.damaged]
+        current += choose_copies([file for file in sound if same_patient(file.order.patient, patient)]).current
+    return as_series(study_uid, current)
