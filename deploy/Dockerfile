@@ -5,7 +5,7 @@ FROM python:3.12-slim-bookworm
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility PIP_NO_CACHE_DIR=1
 
 COPY constraints.txt /src/
-RUN pip install --requirement /src/constraints.txt
+RUN pip install --constraint /src/constraints.txt torch
 
 COPY pyproject.toml README.md LICENSE /src/
 # pulmonode/ holds symbolic links to the other four folders.

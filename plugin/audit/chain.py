@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Protocol
 from sqlalchemy import select, true
 from sqlalchemy.orm import Session
 
-from pulmonode.plugin.db.tables import AuditEvent, now
+from pulmonode.plugin.db.clock import now
+from pulmonode.plugin.db.tables import AuditEvent
 
 SERVICE = "pulmonode"
 _HASHED = (

@@ -12,8 +12,9 @@ from pulmonode.plugin.audit.chain import Link, Verdict, last_link, verify
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.secrets import secret
 from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.engine import Database
-from pulmonode.plugin.db.tables import AuditEvent, now
+from pulmonode.plugin.db.tables import AuditEvent
 from pulmonode.text_files import decode
 
 FORMAT = 1

@@ -14,8 +14,8 @@ from pulmonode.plugin.config.choices import Format, ReportName
 from pulmonode.plugin.console.access import REPORTS, User
 from pulmonode.plugin.console.parameters import MAX_ID, Blank, Text
 from pulmonode.plugin.console.state import AppState
+from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.period import Period
-from pulmonode.plugin.db.tables import now
 from pulmonode.plugin.reports.formats import MEDIA_TYPES
 
 

@@ -5,14 +5,13 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from pulmonode.dicom_node.net.qr_scu import FoundStudy
 from pulmonode.plugin.config.errors import NotFoundError, UserError
 from pulmonode.plugin.console.access import User
 from pulmonode.plugin.console.parameters import Blank, Text
 from pulmonode.plugin.console.state import AppState
 from pulmonode.plugin.db.tables import RetrievalOrigin
 from pulmonode.plugin.workflow.inbound import retrievals
-from pulmonode.plugin.workflow.inbound.pacs_search import criteria_for, find
+from pulmonode.plugin.workflow.inbound.pacs_search import SearchResult, criteria_for, find
 
 _MAX_DAYS = 31
 
@@ -27,16 +26,18 @@ class Search(BaseModel):
     last: Annotated[date | None, Blank] = None
 
 
-def search(site: AppState, user: User, asked: Search) -> list[FoundStudy]:
+def search(site: AppState, user: User, asked: Search) -> SearchResult:
     criteria = criteria_for(asked.patient, asked.accession, asked.study, asked.first, asked.last)
     if len(criteria) > _MAX_DAYS:
         raise UserError(f"a search by date alone covers at most {_MAX_DAYS} days; `pulmonode pacs` takes any period")
-    return sorted(find(site.database, site.settings, criteria, user.who)[0], key=lambda study: study.date, reverse=True)
+    result = find(site.database, site.settings, criteria, user.who)
+    result.studies.sort(key=lambda study: study.date, reverse=True)
+    return result
 
 
 def retrieve(site: AppState, user: User, study_uid: str, hold: bool) -> None:
     """The PACS is asked for the patient, so that the audit log does not rest on what a form says."""
-    if not (found := search(site, user, Search(study=study_uid))):
+    if not (found := search(site, user, Search(study=study_uid)).studies):
         raise NotFoundError("the PACS has no CT study with that UID")
     with site.database.write() as session:
         retrievals.request(session, found[0], RetrievalOrigin.REQUEST, hold, **user.who)

@@ -1,5 +1,6 @@
 """A report as it is kept and sent: its DICOM objects."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from io import BytesIO
@@ -9,9 +10,13 @@ from pydicom import Dataset
 
 from pulmonode.dicom_node.objects.context import Predecessor, ResultContext
 from pulmonode.models.imaging.volume import Volume
+from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.export.writers import Materials
 from pulmonode.schema.outputs import RECORD_OUTPUTS, Output, object_name
 from pulmonode.schema.reasons import Status
+from pulmonode.schema.trouble import trouble_of
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -62,8 +67,19 @@ def written(report: ResultContext, volume: Volume | None, outputs: Collection[Ou
     objects: list[Encoded] = []
     for output in Output:
         if output.kind and (output in outputs or output in RECORD_OUTPUTS):
-            objects += map(encode, resolve_name(output.writer)(materials))
+            objects += _write(output, materials)
     return Result(report, objects)
+
+
+def _write(output: Output, materials: Materials) -> list[Encoded]:
+    """A fault in drawing a picture costs that output, and not the record."""
+    try:
+        return [encode(dataset) for dataset in resolve_name(output.writer)(materials)]
+    except Exception as error:
+        if output in RECORD_OUTPUTS or trouble_of(error):
+            raise
+        log.error("%s could not be made, and is left out: %s", output, describe(error))
+        return []
 
 
 def encode(dataset: Dataset) -> Encoded:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from pulmonode.plugin.config.choices import Role, WorklistFilter
-from pulmonode.plugin.db.tables import now
+from pulmonode.plugin.db.clock import now
 from tests.benchmarks.history import EVENTS_A_STUDY, fill
 from tests.benchmarks.measure import command, median_s
 from tests.site import Site

@@ -15,7 +15,7 @@ from pulmonode.plugin import audit
 from pulmonode.plugin.audit import search
 from pulmonode.plugin.audit.message import as_xml
 from pulmonode.plugin.config.choices import Format, Role
-from pulmonode.plugin.db.tables import now
+from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.demo.peers import free_port
 from pulmonode.plugin.reports.formats import render
 from pulmonode.plugin.reports.shapes import Chart, Table, TabularReport

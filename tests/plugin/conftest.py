@@ -1,8 +1,9 @@
 import pytest
 
 from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.engine import Database
-from pulmonode.plugin.db.tables import SeriesRow, Study, now
+from pulmonode.plugin.db.tables import SeriesRow, Study
 from pulmonode.plugin.demo.peers import free_port
 from pulmonode.plugin.workflow.results import jobs
 

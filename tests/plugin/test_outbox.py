@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from threading import Event
+from unittest.mock import patch
 
 import pytest
 from sqlalchemy import select
@@ -208,3 +209,11 @@ def test_another_transport_needs_only_to_send(route, new_study, clock):
     Outbox(route.site.database, route.site.settings, "pacs", Folder()).deliver_due()
     assert len(sent) == route.count(study)
     assert route.states(study) == {"seg delivered", "ot delivered", "sr delivered"}
+
+
+def test_key_images_that_cannot_be_drawn_do_not_cost_the_report(route, new_study, caplog):
+    pacs = route.start_pacs()
+    with patch("pulmonode.plugin.export.writers.write_key_images", side_effect=TypeError):
+        route.site.receive(new_study())
+    assert pacs.modalities() == ["SEG", "SR"]
+    assert "key_images could not be made" in caplog.text

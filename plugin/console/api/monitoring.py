@@ -20,7 +20,8 @@ from pulmonode.plugin.audit.chain import last_link
 from pulmonode.plugin.config.lock import is_held
 from pulmonode.plugin.console.access import AnyToken
 from pulmonode.plugin.console.state import AppState, AppStateDep
-from pulmonode.plugin.db.tables import AuditEvent, Job, JobState, Revision, now
+from pulmonode.plugin.db.clock import now
+from pulmonode.plugin.db.tables import AuditEvent, Job, JobState, Revision
 from pulmonode.plugin.workflow.outbound.destinations import standings
 from pulmonode.plugin.workflow.results import health
 from pulmonode.schema.trouble import Trouble

@@ -91,7 +91,7 @@ def settle_a_conflict(
 
 @router.get("/pacs/studies")
 def search_the_pacs(site: AppStateDep, user: Fetcher, asked: Annotated[pacs.Search, Query()]) -> list[FoundStudy]:
-    return pacs.search(site, user, asked)
+    return pacs.search(site, user, asked).studies
 
 
 @router.post("/pacs/retrievals", status_code=202)

@@ -15,7 +15,7 @@ from pulmonode.plugin.console.access import REPORTS, Anyone, Permission, User, p
 from pulmonode.plugin.console.auditing import AskedFile, AskedPage, AuditQuery
 from pulmonode.plugin.console.pages.responses import back_to, page
 from pulmonode.plugin.console.state import AppStateDep
-from pulmonode.plugin.db.tables import now
+from pulmonode.plugin.db.clock import now
 
 _ROWS_SHOWN = 200
 _DEFAULT_DAYS = 30

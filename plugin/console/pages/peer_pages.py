@@ -12,7 +12,7 @@ from pulmonode.plugin.console.access import Administrator, Permission, User, pag
 from pulmonode.plugin.console.pages.responses import back_to, page
 from pulmonode.plugin.console.parameters import Text
 from pulmonode.plugin.console.state import AppStateDep
-from pulmonode.plugin.workflow.inbound.pacs_search import unfinished_retrievals
+from pulmonode.plugin.workflow.inbound.pacs_search import CUT_SHORT, unfinished_retrievals
 from pulmonode.plugin.workflow.outbound import destinations
 from pulmonode.plugin.workflow.worklist import find_known
 
@@ -28,7 +28,9 @@ def search(request: Request, site: AppStateDep, user: Fetcher, asked: Annotated[
     found = None
     problem = None
     try:
-        found = pacs.search(site, user, asked) if request.query_params else None
+        if request.query_params:
+            found, _, complete = pacs.search(site, user, asked)
+            problem = None if complete else CUT_SHORT
     except (UserError, PeerError) as error:
         problem = str(error)
     with site.database.read() as session:

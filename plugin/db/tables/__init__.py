@@ -1,6 +1,5 @@
 """The SQL tables. A change here needs a revision in migrations/."""
 
-from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.tables.accounts import Account, Token
 from pulmonode.plugin.db.tables.audit import AuditEvent, Forwarded
 from pulmonode.plugin.db.tables.base import Base
@@ -32,5 +31,4 @@ __all__ = [
     "SetAside",
     "Study",
     "Token",
-    "now",
 ]
