@@ -11,7 +11,6 @@ from pulmonode.plugin.config.errors import NotFoundError
 from pulmonode.plugin.db.tables import ResultObject, Revision, Study
 from pulmonode.plugin.workflow.results import conflicts, priors
 from pulmonode.plugin.workflow.worklist import WorklistEntry, entry_of, studies_under
-from pulmonode.schema.change import Comparison
 from pulmonode.schema.findings import Findings, Guidance
 from pulmonode.schema.outputs import object_name
 
@@ -93,12 +92,14 @@ class Detail:
 
 def detail_of(session: Session, study: Study) -> Detail:
     result = study.result
-    findings = replace(result.findings, nodules=result.findings.all_nodules) if result else None
+    findings = result.findings if result else None
     prior = None
-    if result and findings and priors.is_unlinked(session, result):
-        findings = _without_comparison(findings)
+    if result and priors.is_unlinked(session, result):  # Until the study's job has issued it so.
+        findings = result.findings.without_comparison(priors.UNLINKED)
     elif result and result.prior_id:
         prior = _prior_line(session.get_one(Study, result.prior_id))
+    if findings:
+        findings = replace(findings, nodules=findings.all_nodules)
     return Detail(
         study=entry_of(study),
         has_images=result.has_images if result else study.images_at is not None,
@@ -126,12 +127,6 @@ def find_object(session: Session, study_id: int, sop_uid: str) -> ResultObject:
     if not item:
         raise NotFoundError("the study has no such object")
     return item
-
-
-def _without_comparison(findings: Findings) -> Findings:
-    """Until the study's job has issued it so."""
-    nodules = [replace(finding, change=None) for finding in findings.nodules]
-    return replace(findings, comparison=Comparison(priors.UNLINKED), nodules=nodules, guidance=None)
 
 
 def _prior_line(prior: Study) -> PriorLine:

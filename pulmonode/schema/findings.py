@@ -221,6 +221,11 @@ class Findings(Provenance):
         listed = [finding for finding in all_nodules if finding.accepted is not False]
         return replace(self, nodules=listed, review=replace(self.review, rejected=rejected) if self.review else None)
 
+    def without_comparison(self, why_not: str) -> "Findings":
+        """With nothing that may rest on the prior. The guidance may, through growth."""
+        unchanged = self.with_nodules([replace(finding, change=None) for finding in self.all_nodules])
+        return replace(unchanged, comparison=Comparison(why_not), guidance=None)
+
     def to_dict(self) -> dict[str, Any]:
         """The content of findings.json, as plain dicts, lists, strings and numbers."""
         values: dict[str, Any] = _ADAPTER.dump_python(self, mode="json")

@@ -180,30 +180,32 @@ def test_a_result_that_has_not_left_is_not_sent_once_it_is_known_to_be_wrong(des
     assert [(dataset.Modality, dataset.PatientID) for dataset in received(pacs)] == [("SEG", "B"), ("SR", "B")]
 
 
-def test_a_wrong_comparison_is_replaced_after_the_purge(tmp_path, analyzer, visits, pacs):
+def test_a_wrong_comparison_is_replaced_after_the_purge(tmp_path, quick_analyzer, new_study, pacs):
     outputs = ["sr", "seg", "key_images", "gsps", "pdf"]
-    site = Site(tmp_path, analyzer, send_to=pacs.destination, keep_images_days=0, objects=outputs)
-    desk, (earlier, later) = Desk(site), visits()
+    site = Site(tmp_path, quick_analyzer, send_to=pacs.destination, keep_images_days=0, objects=outputs)
+    desk, earlier, later = Desk(site), new_study(StudyDate="20210101"), new_study(StudyDate="20220101")
     site.receive(earlier)
     study = site.receive(later)
-    desk.post(f"studies/{study}/review", revision=1, accepted=[1, 2], rejected=[3]).raise_for_status()
-    site.work()
     before = desk.get(f"studies/{study}")["findings"]["nodules"]
+    assert before[0]["change"]["course"] == "stable"
+    rejected = [nodule["number"] for nodule in before[1:]]
+    desk.post(f"studies/{study}/review", revision=1, accepted=[1], rejected=rejected).raise_for_status()
+    site.work()
     desk.purge()
     received(pacs)
     site.receive(relabelled(earlier, **BOB))
     objects = {dataset.Modality: dataset for dataset in received(pacs) if dataset.PatientID == "PHANTOM"}
     words = comments(objects["SR"])
     assert "not this patient's" in words and "days earlier" not in words and "Reviewed by ada" in words
-    assert re.findall(r"Nodule (\d):", words) == ["1", "2"]
+    assert re.findall(r"Nodule (\d):", words) == ["1"]
     assert set(objects) == {"SR", "OT", "DOC"} and dciodvfy_errors(objects["SR"].filename) == []
     after = desk.get(f"studies/{study}")["findings"]["nodules"]
-    assert [nodule["accepted"] for nodule in after] == [True, True, False]
+    assert [nodule["accepted"] for nodule in after] == [True] + [False] * len(rejected)
     assert not {nodule["tracking_uid"] for nodule in before} & {nodule["tracking_uid"] for nodule in after}
     assert desk.get("reports/model")["figures"]["scans"] == 3
 
     site.receive(later)
-    assert [segment.SegmentLabel for segment in site.objects(study)["seg"].SegmentSequence] == ["Nodule 1", "Nodule 2"]
+    assert [segment.SegmentLabel for segment in site.objects(study)["seg"].SegmentSequence] == ["Nodule 1"]
 
 
 def test_an_administrator_withdraws_one_side_once_and_not_from_an_old_tab(desk, new_study, pacs):

@@ -12,8 +12,7 @@ from pulmonode.plugin.export.outputs import History, Result, written
 from pulmonode.plugin.guidelines import with_guidance
 from pulmonode.plugin.workflow.results.priors import UNLINKED
 from pulmonode.plugin.workflow.results.stored import StoredRevision
-from pulmonode.schema.change import Comparison
-from pulmonode.schema.findings import Finding, Findings, Provenance
+from pulmonode.schema.findings import Findings, Provenance
 from pulmonode.schema.reasons import NotAnalyzed, Reason
 
 SHARED_UID = "another patient's images bear the same study UID, and only this patient's were analysed"
@@ -31,13 +30,15 @@ def reissue(
     same_prior: bool,
 ) -> Result:
     """A review's nodules, outlines and verdicts, under the identity that the scan bears now."""
-    nodules = [_unlinked(finding, keep_uid=same_prior) for finding in review.findings.all_nodules]
-    nodules, comparison = analyzer.compare(scan, nodules, open_prior)
+    findings = review.findings.without_comparison(UNLINKED)
+    if not same_prior:
+        findings = _with_new_tracking_uids(findings)
+    nodules, comparison = analyzer.compare(scan, findings.all_nodules, open_prior)
     warnings = [warning for warning in review.findings.warnings if warning not in (SHARED_UID, _WITHOUT_IMAGES)]
     if SHARED_UID in scan.source_warnings:
         warnings.append(SHARED_UID)
     findings = replace(
-        review.findings.with_nodules(nodules), **asdict(scan.provenance), comparison=comparison, warnings=warnings
+        findings.with_nodules(nodules), **asdict(scan.provenance), comparison=comparison, warnings=warnings
     )
     report = ResultContext(
         findings=with_guidance(findings, analyzer.guidance, scan.descriptions, scan.age_years),
@@ -52,12 +53,10 @@ def reissue(
 
 
 def without_comparison(latest: StoredRevision, analyzer: Analyzer, history: History) -> Result:
-    """The nodules and verdicts stay. The guidance goes, as it may rest on growth."""
-    nodules = [_unlinked(finding, keep_uid=False) for finding in latest.findings.all_nodules]
-    warnings = [*latest.findings.warnings, _WITHOUT_IMAGES] if nodules else latest.findings.warnings
-    findings = replace(
-        latest.findings.with_nodules(nodules), comparison=Comparison(UNLINKED), guidance=None, warnings=warnings
-    )
+    """The nodules and their verdicts stay."""
+    findings = _with_new_tracking_uids(latest.findings.without_comparison(UNLINKED))
+    if findings.nodules:
+        findings = replace(findings, warnings=[*findings.warnings, _WITHOUT_IMAGES])
     return _without_images(findings, latest, analyzer, history)
 
 
@@ -67,9 +66,10 @@ def withdrawal(latest: StoredRevision, analyzer: Analyzer, history: History) -> 
     return _without_images(analyzer.not_analyzed(provenance, WITHDRAWN), latest, analyzer, history)
 
 
-def _unlinked(finding: Finding, keep_uid: bool) -> Finding:
-    """A tracking UID may have come from the prior."""
-    return replace(finding, change=None, tracking_uid=finding.tracking_uid if keep_uid else str(uid.generate_uid(None)))
+def _with_new_tracking_uids(findings: Findings) -> Findings:
+    """The old ones may have come from another patient's prior."""
+    nodules = [replace(finding, tracking_uid=str(uid.generate_uid(None))) for finding in findings.all_nodules]
+    return findings.with_nodules(nodules)
 
 
 def _without_images(findings: Findings, latest: StoredRevision, analyzer: Analyzer, history: History) -> Result:
