@@ -57,8 +57,7 @@ def identity(header: Dataset) -> Dataset:
         setattr(clean, keyword, _date(header, keyword))
     time = re.fullmatch(r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?", text(header, "StudyTime").replace(":", ""))
     clean.StudyTime = time[0] if time else ""
-    sex = text(header, "PatientSex").upper()
-    clean.PatientSex = sex[0] if sex in ("M", "F", "O", "MALE", "FEMALE") else ""
+    clean.PatientSex = sex_of(header) or ""
     if not all(str(element.value).isascii() for element in clean):
         clean.SpecificCharacterSet = "ISO_IR 192"
     return clean
@@ -185,6 +184,12 @@ def spoken_name(name: str) -> str:
 
 def _first_group(name: str) -> str:
     return next(filter(None, name.split("=")), "")
+
+
+def sex_of(header: Dataset) -> str | None:
+    """M, F or O."""
+    sex = text(header, "PatientSex").upper()
+    return sex[0] if sex in ("M", "F", "O", "MALE", "FEMALE") else None
 
 
 def is_child(header: Dataset) -> bool:

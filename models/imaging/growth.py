@@ -10,7 +10,8 @@ from pulmonode.models.imaging.measure import equivalent_diameter_mm
 from pulmonode.models.imaging.volume import Floats
 from pulmonode.schema.change import IntervalChange
 
-MIN_VOLUME_RATIO = 1.25  # As in the BTS guideline and the NELSON trial.
+# The repeat error of a volume, by diameter in mm: QIBA's small nodule profile to 12 mm, then the BTS guideline's 25%.
+_REPEAT_ERROR = {6: 0.80, 8: 0.53, 10: 0.39, 12: 0.30, 15: 0.25}
 _MIN_CHANGE_MM = 0.7
 _BLUR_PER_SLICE_MM = 0.4
 _REACH_MM = 6.0
@@ -31,12 +32,17 @@ def pair(first: Floats, second: Floats) -> dict[int, int]:
     return {int(row): int(column) for row, column in zip(rows, columns, strict=True) if gains[row, column] > 0}
 
 
+def repeat_error(volume_mm3: float) -> float:
+    """The share by which a second measurement of an unchanged nodule may exceed the first."""
+    return float(np.interp(equivalent_diameter_mm(volume_mm3), list(_REPEAT_ERROR), list(_REPEAT_ERROR.values())))
+
+
 def interval_change(before_mm3: float, after_mm3: float, thickness_mm: float) -> IntervalChange:
-    """Grown or shrunk only where the change is beyond what the thicker scan's slices can blur."""
-    ratio = max(before_mm3, after_mm3) / min(before_mm3, after_mm3)
+    """Grown or shrunk only where the change is beyond the repeat error, and what the thicker slices can blur."""
+    smaller_mm3, larger_mm3 = sorted([before_mm3, after_mm3])
     change_mm = equivalent_diameter_mm(after_mm3) - equivalent_diameter_mm(before_mm3)
     blur_mm = max(_MIN_CHANGE_MM, _BLUR_PER_SLICE_MM * thickness_mm)
-    if ratio < MIN_VOLUME_RATIO or abs(change_mm) < blur_mm:
+    if larger_mm3 < smaller_mm3 * (1 + repeat_error(smaller_mm3)) or abs(change_mm) < blur_mm:
         return IntervalChange.STABLE
     return IntervalChange.GROWN if change_mm > 0 else IntervalChange.SHRUNK
 

@@ -23,10 +23,11 @@ from pulmonode.plugin.analysis.inputs import Input, printable_path, scratch_spac
 from pulmonode.plugin.analysis.inventory import Inventory, ReadStudy, StudyFiles
 from pulmonode.plugin.analysis.prior_choice import Exam, rank_priors
 from pulmonode.plugin.analysis.result_folders import ResultFolders
+from pulmonode.plugin.analysis.tracking import tracked_nodules
 from pulmonode.plugin.export.cohort_tables import open_tables
 from pulmonode.schema.findings import Findings, Provenance
 from pulmonode.schema.reasons import NotAnalyzed, Status
-from pulmonode.schema.tracking import NO_PRIOR, SWITCHED_OFF, TrackedNodule, tracked_nodules
+from pulmonode.schema.tracking import NO_PRIOR, SWITCHED_OFF, TrackedNodule
 
 
 @dataclass(frozen=True)

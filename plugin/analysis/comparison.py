@@ -102,8 +102,16 @@ def _matched(
         mean_diameter_mm=_mean_diameter_mm(prior_nodule),
         type=measures.type,
         solid_long_axis_mm=round(measures.solid_core.long_axis_mm, 1) if measures.solid_core else None,
-        stable_days=tracked.stable_days if tracked else 0,
     )
+    if tracked:
+        measured = replace(
+            measured,
+            stable_days=tracked.stable_days,
+            stable_gain_mm=tracked.stable_gain_mm,
+            stable_volume_ratio=tracked.stable_volume_ratio,
+            category=tracked.category,
+            category_days=tracked.category_days,
+        )
     course = growth.interval_change(measured.volume_mm3, finding.volume_mm3, thickness_mm)
     doubling_days = None
     if course is IntervalChange.GROWN and days:

@@ -110,7 +110,7 @@ class Priors(_Section):
 
 
 class GuidanceRule(_Section):
-    system: Literal["lung-rads", "fleischner", "none"]
+    system: Literal["lung-rads", "fleischner", "bts", "none"]
     description: Pattern = ""
     risk: Literal["low", "high"] | None = None
 

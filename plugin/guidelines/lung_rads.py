@@ -1,104 +1,157 @@
-"""The part of Lung-RADS v2022 that follows from size, type and change."""
+"""The part of Lung-RADS v2022 that follows from size, type, calcification and change."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from pulmonode.plugin.guidelines.progression import (
+    GROWTH_MM,
+    core_gain_mm,
+    gain_mm,
+    has_advanced,
+    has_course,
+    has_new_solid_part,
+    is_granuloma,
+    prior_of,
+    solid_part_mm,
+)
+from pulmonode.plugin.guidelines.suggestion import SIX_MONTHS, THREE_MONTHS, WORK_UP, Suggestion, in_words, named
 from pulmonode.schema.change import IntervalChange, PriorMeasurement
-from pulmonode.schema.findings import Finding, Guidance
+from pulmonode.schema.findings import Finding
 
 SYSTEM = "Lung-RADS v2022"
-GROWTH_MM = 1.5
-# In days. A follow-up is seldom on the day, so months count as four weeks.
-THREE_MONTHS = 84
-SIX_MONTHS = 168
-YEAR = 365
-_ORDER = ("1", "2", "3", "4A", "4B")
+CATEGORIES = ("1", "2", "3", "4A", "4B")
+_LATE_ANNUAL_DAYS = 456  # An annual scan that is up to three months late still counts as within a year.
 _MANY_NEW = 6
-_ADVICE = {
+_STEPS = {
     "1": "screening CT in 12 months",
     "2": "screening CT in 12 months",
     "3": "CT in 6 months",
     "4A": "CT in 3 months; PET/CT may be considered for a solid part of 8 mm or more",
-    "4B": "diagnostic work-up",
+    "4B": WORK_UP,
 }
+_STEP_DOWN = {"4A": ("3", THREE_MONTHS), "3": ("2", SIX_MONTHS)}
 
 
-def lung_rads(findings: Sequence[Finding], days: int, lungs_whole: bool, has_unassessed: bool = False) -> Guidance:
+@dataclass(frozen=True)
+class Rating:
+    """A nodule's category and why. `days` is how long it has been stable in that category."""
+
+    category: str
+    reason: str = ""
+    days: int = 0
+
+    @property
+    def rank(self) -> int:
+        return CATEGORIES.index(self.category)
+
+
+def lung_rads(findings: Sequence[Finding], days: int) -> Suggestion:
     """The exam takes its most suspicious nodule. `days` is the time since the prior."""
-    worst = max((category(finding, days) for finding in findings), key=_ORDER.index, default="1")
-    advice = _ADVICE[worst]
-    if len(_with_course(findings, IntervalChange.NEW)) > _MANY_NEW:
-        advice += "; more than six new nodules may be infection, which is category 0 with CT in 1 to 3 months"
-    if any(not _grows(finding, days) for finding in _with_course(findings, IntervalChange.GROWN)):
-        advice += "; a nodule has grown by less than 1.5 mm a year, and slow growth over several rounds may be 4B"
-    if has_unassessed and worst != "4B":
-        return Guidance(SYSTEM, "0", f"part of the lungs could not be assessed; the rest would be category {worst}")
-    if not lungs_whole:
-        return Guidance(SYSTEM, "0", f"part of the lungs is not covered; what is seen would be category {worst}")
-    return Guidance(SYSTEM, worst, advice)
+    if not findings:
+        return Suggestion(_STEPS["1"], "1")
+    worst = max(findings, key=lambda finding: (rate(finding, days).rank, finding.score))
+    rating = rate(worst, days)
+    reason = ", ".join(filter(None, [in_words(worst), rating.reason]))
+    remarks = _remarks(findings, days)
+    return Suggestion(_STEPS[rating.category], rating.category, worst, reason, remarks, rating.category == "4B")
 
 
-def category(finding: Finding, days: int) -> str:
-    change = finding.change
-    size_mm = finding.mean_diameter_mm
-    solid_mm = _solid_mm(finding)
-    by_size = _baseline(finding)
-    if not change or change.course == IntervalChange.NOT_COMPARED:
-        return by_size
-    prior = change.prior
-    grows = _grows(finding, days)
-    if finding.type == "solid" and not prior:
-        return _band(size_mm, (4, 6, 8), _ORDER[1:])
-    if finding.type == "solid" and grows:
-        return _band(size_mm, (8,), _ORDER[3:])
-    if finding.type == "part-solid" and not prior and size_mm < 6:
-        return "3"
-    if finding.type == "part-solid" and (not prior or _solid_part_advances(solid_mm, _solid_mm(prior), days)):
-        return _band(solid_mm, (4,), _ORDER[3:])
-    if not prior or grows or _ORDER.index(by_size) > _ORDER.index(_baseline(prior)):
-        return by_size
-    if finding.type == "non-solid":
-        return "2" if days + prior.stable_days >= SIX_MONTHS else by_size
-    return by_size if change.course == IntervalChange.GROWN else _stepped_down(by_size, days, prior.stable_days)
+def rate(finding: Finding, days: int) -> Rating:
+    """At a follow-up, the highest of the category that it had and those that its change gives."""
+    if is_granuloma(finding):
+        return Rating("1", "with benign calcification")
+    if has_course(finding, IntervalChange.NEW):
+        return Rating(_when_new(finding), "new")
+    prior = prior_of(finding)
+    if not prior:
+        return Rating(_at_baseline(finding))
+    earlier = _earlier_rating(prior)
+    ratings = _for_growth(finding, prior, days)
+    if CATEGORIES.index(_at_baseline(finding)) > CATEGORIES.index(_at_baseline(prior)):
+        ratings.append(Rating(_at_baseline(finding), "now past a size limit"))
+    if not has_advanced(finding):
+        ratings.append(_after_stable_days(earlier, days))
+    else:
+        ratings.append(Rating(earlier.category, f"category {earlier.category} before, and not stable"))
+        if finding.type != "non-solid":
+            ratings.append(Rating(_at_baseline(finding), "not stable"))
+    return max(ratings, key=lambda rating: rating.rank)
 
 
-def _with_course(findings: Sequence[Finding], course: IntervalChange) -> list[Finding]:
-    return [finding for finding in findings if finding.change and finding.change.course is course]
-
-
-def _baseline(nodule: Finding | PriorMeasurement) -> str:
+def _at_baseline(nodule: Finding | PriorMeasurement) -> str:
     if nodule.type == "solid":
-        return _band(nodule.mean_diameter_mm, (6, 8, 15), _ORDER[1:])
+        return _band(nodule.mean_diameter_mm, (6, 8, 15), ("2", "3", "4A", "4B"))
     if nodule.type == "non-solid":
-        return _band(nodule.mean_diameter_mm, (30,), _ORDER[1:3])
-    return "2" if nodule.mean_diameter_mm < 6 else _band(_solid_mm(nodule), (6, 8), _ORDER[2:])
+        return _band(nodule.mean_diameter_mm, (30,), ("2", "3"))
+    return "2" if nodule.mean_diameter_mm < 6 else _band(solid_part_mm(nodule), (6, 8), ("3", "4A", "4B"))
 
 
-def _stepped_down(by_size: str, days: int, stable_before: int) -> str:
-    """One step at a follow-up: 4A to 3 after three stable months, and 3 to 2 after six. 4B needs a work-up."""
-    stable = days + stable_before
-    if by_size == "4A" and stable >= THREE_MONTHS:
-        return "2" if stable_before >= THREE_MONTHS and stable >= THREE_MONTHS + SIX_MONTHS else "3"
-    return "2" if by_size == "3" and stable >= SIX_MONTHS else by_size
+def _when_new(finding: Finding) -> str:
+    if finding.type == "solid":
+        return _band(finding.mean_diameter_mm, (4, 6, 8), ("2", "3", "4A", "4B"))
+    if finding.type == "non-solid":
+        return _at_baseline(finding)
+    return "3" if finding.mean_diameter_mm < 6 else _for_advancing_core(finding)
 
 
-def _grows(finding: Finding, days: int) -> bool:
-    change = finding.change
-    return bool(
-        change and change.course == IntervalChange.GROWN and _beyond_a_years_growth(change.diameter_mm or 0, days)
-    )
+def _for_growth(finding: Finding, prior: PriorMeasurement, days: int) -> list[Rating]:
+    ratings = []
+    if has_new_solid_part(finding):
+        reason = f"{prior.type} before" if finding.type == "solid" else "with a new solid part"
+        ratings.append(Rating(_for_advancing_core(finding), reason))
+    if _is_growth(core_gain_mm(finding), days):
+        ratings.append(Rating(_for_advancing_core(finding), f"its solid part grown by {core_gain_mm(finding)} mm"))
+    if _is_growth(gain_mm(finding), days):
+        is_solid = "solid" in (prior.type, finding.type) and finding.type != "non-solid"
+        category = _band(finding.mean_diameter_mm, (8,), ("4A", "4B")) if is_solid else _at_baseline(finding)
+        ratings.append(Rating(category, f"grown by {gain_mm(finding)} mm"))
+    return ratings
 
 
-def _solid_part_advances(now_mm: float, before_mm: float, days: int) -> bool:
-    return now_mm > 0 if not before_mm else _beyond_a_years_growth(now_mm - before_mm, days)
+def _for_advancing_core(finding: Finding) -> str:
+    return _band(solid_part_mm(finding), (4,), ("4A", "4B"))
 
 
-def _beyond_a_years_growth(gain_mm: float, days: int) -> bool:
-    return round(gain_mm * YEAR / max(days, YEAR), 3) > GROWTH_MM
+def _is_growth(gained_mm: float, days: int) -> bool:
+    return round(gained_mm * _LATE_ANNUAL_DAYS / max(days, _LATE_ANNUAL_DAYS), 3) > GROWTH_MM
 
 
-def _solid_mm(nodule: Finding | PriorMeasurement) -> float:
-    return nodule.mean_diameter_mm if nodule.type == "solid" else nodule.solid_long_axis_mm or 0
+def _earlier_rating(prior: PriorMeasurement) -> Rating:
+    """Where the prior's result did not list the nodule, or took it for a granuloma, its size there decides."""
+    if prior.category and prior.category != "1":
+        return Rating(prior.category, days=prior.category_days)
+    return _after_stable_days(Rating(_at_baseline(prior)), prior.stable_days)
+
+
+def _after_stable_days(earlier: Rating, days: int) -> Rating:
+    """One step down at a follow-up at most. 4B stays until a work-up has shown it benign."""
+    stable_days = earlier.days + days
+    reason = f"category {earlier.category} before, and not grown"
+    if earlier.category in _STEP_DOWN:
+        lower, after_days = _STEP_DOWN[earlier.category]
+        if stable_days >= after_days:
+            return Rating(lower, reason)
+    return Rating(earlier.category, reason, stable_days)
+
+
+def _remarks(findings: Sequence[Finding], days: int) -> tuple[str, ...]:
+    remarks = []
+    if sum(has_course(finding, IntervalChange.NEW) for finding in findings) > _MANY_NEW:
+        remarks.append("More than six new nodules may be infection, which is category 0 with CT in 1 to 3 months")
+    positive = [finding for finding in findings if rate(finding, days).category in ("3", "4A", "4B")]
+    if spiculated := [finding for finding in positive if finding.spiculated]:
+        remarks.append(f"If a reader confirms the spiculation of {named(spiculated)}, it is 4X, with a {WORK_UP}")
+    if slow := [finding for finding in findings if _grows_slowly(finding, days)]:
+        remarks.append(f"There is slow growth in {named(slow)}, which over several rounds may be 4B")
+    return tuple(remarks)
+
+
+def _grows_slowly(finding: Finding, days: int) -> bool:
+    prior = prior_of(finding)
+    if not prior or finding.type == "non-solid" or finding.type != prior.type:
+        return False
+    return has_advanced(finding) and not _for_growth(finding, prior, days)
 
 
 def _band(size_mm: float, edges_mm: tuple[float, ...], names: Sequence[str]) -> str:

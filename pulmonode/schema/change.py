@@ -17,7 +17,7 @@ class IntervalChange(StrEnum):
 
 @dataclass(frozen=True)
 class PriorMeasurement:
-    """A nodule as it is measured in the prior. `stable_days` is how long it had been stable by then."""
+    """A nodule as it is measured in the prior, with the history that its `TrackedNodule` gives."""
 
     score: float
     volume_mm3: float
@@ -25,6 +25,11 @@ class PriorMeasurement:
     type: str
     solid_long_axis_mm: float | None
     stable_days: int = 0
+    stable_gain_mm: float = 0
+    stable_volume_ratio: float = 1
+    category: str | None = None
+    category_days: int = 0
+    solid_short_axis_mm: float | None = None
 
 
 @dataclass(frozen=True)

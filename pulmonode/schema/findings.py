@@ -36,6 +36,18 @@ class Origin(StrEnum):
     READER = "reader"
 
 
+@dataclass(frozen=True)
+class BrockRisk:
+    """The chance that a nodule is cancer, from the least to the most that the `unknown` predictors allow."""
+
+    low_percent: float
+    high_percent: float
+    unknown: list[str]
+
+    def __str__(self) -> str:
+        return f"{self.low_percent} to {self.high_percent}% (not known: {', '.join(self.unknown)})"
+
+
 @with_config(_DOCUMENTED)
 @dataclass(frozen=True, kw_only=True)
 class Finding:
@@ -72,6 +84,7 @@ class Finding:
     solid_volume_mm3: float | None
     """Of a part-solid nodule's largest solid piece."""
     solid_long_axis_mm: float | None
+    solid_short_axis_mm: float | None = None
     calcified: bool
     calcification: Literal["benign pattern", "other"] | None = None
     """Complete, central, laminated and popcorn calcification are the benign patterns."""
@@ -79,6 +92,10 @@ class Finding:
     """Null where it was not judged, as in a large mass."""
     change: Change | None = None
     """Since the prior, if there was a comparison."""
+    category: str | None = None
+    """Its own Lung-RADS category, where that rule is set: 1, 2, 3, 4A or 4B."""
+    brock: BrockRisk | None = None
+    """Where Lung-RADS or BTS is set. Null for a mass, a granuloma, and a nodule that has grown or is more solid."""
 
     @property
     def label(self) -> str:
@@ -125,15 +142,16 @@ class UnassessedLung:
 
 @dataclass(frozen=True)
 class Guidance:
-    """What a published rule suggests for the exam."""
+    """What a published rule suggests for the exam. `nodule` is the number of the one that sets it."""
 
     system: str
     category: str | None
     advice: str
+    nodule: int | None = None
 
     def __str__(self) -> str:
         category = f" category {self.category}" if self.category else ""
-        return f"Suggestion by size alone, for a reader to judge. {self.system}{category}: {self.advice}."
+        return f"Suggestion for a reader to judge. {self.system}{category}: {self.advice}."
 
 
 @dataclass(frozen=True)
@@ -207,6 +225,14 @@ class Findings(Provenance):
         rejected = self.review.rejected if self.review else []
         return sorted([*self.nodules, *rejected], key=lambda finding: finding.number)
 
+    @property
+    def days_since_prior(self) -> int:
+        return self.comparison.days if self.comparison else 0
+
+    def without_guidance(self) -> "Findings":
+        nodules = [replace(finding, category=None, brock=None) for finding in self.all_nodules]
+        return replace(self.with_nodules(nodules), guidance=None)
+
     def with_timings(self, seconds: Mapping[str, float]) -> "Findings":
         return replace(self, timings_s={step: round(spent, 3) for step, spent in seconds.items()})
 
@@ -222,9 +248,9 @@ class Findings(Provenance):
         return replace(self, nodules=listed, review=replace(self.review, rejected=rejected) if self.review else None)
 
     def without_comparison(self, why_not: str) -> "Findings":
-        """With nothing that may rest on the prior. The guidance may, through growth."""
+        """With nothing that may rest on the prior. The guidance and the categories may, through growth."""
         unchanged = self.with_nodules([replace(finding, change=None) for finding in self.all_nodules])
-        return replace(unchanged, comparison=Comparison(why_not), guidance=None)
+        return replace(unchanged.without_guidance(), comparison=Comparison(why_not))
 
     def to_dict(self) -> dict[str, Any]:
         """The content of findings.json, as plain dicts, lists, strings and numbers."""

@@ -94,6 +94,9 @@ def test_growth_is_reported_and_a_corrected_identity_undoes_the_link(tmp_path, a
     assert [one["course"] for one in after["comparison"]["absent"]] == ["no longer seen"]
     assert len(uids(before) & uids(after)) == 2
     grown = max(after["nodules"], key=lambda one: one["volume_mm3"])
+    assert (grown["category"], after["guidance"]["nodule"]) == ("4B", grown["number"])
+    earlier_categories = {nodule["tracking_uid"]: nodule["category"] for nodule in before["nodules"]}
+    assert grown["change"]["prior"]["category"] == earlier_categories[grown["tracking_uid"]]
     assert grown["change"]["doubling_days"] == pytest.approx(365, rel=0.2)
     sr = site.objects(second)["sr"]
     assert "365 days earlier. No longer seen" in comments(sr) and "category 4B" in comments(sr)

@@ -11,12 +11,13 @@ from pulmonode.dicom_node.identity import PatientIdentity, conflict, moment_of
 from pulmonode.dicom_node.series.spool import Spool
 from pulmonode.plugin import audit
 from pulmonode.plugin.analysis.prior_choice import Exam, rank_priors
+from pulmonode.plugin.analysis.tracking import tracked_nodules
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.tables import Conflict, JobState, Revision, Study
 from pulmonode.plugin.workflow.results import jobs
 from pulmonode.schema.reasons import Status
-from pulmonode.schema.tracking import NO_PRIOR, SWITCHED_OFF, TrackedNodule, tracked_nodules
+from pulmonode.schema.tracking import NO_PRIOR, SWITCHED_OFF, TrackedNodule
 
 UNLINKED = "an identity was corrected, and the earlier CT is not this patient's"
 

@@ -4,12 +4,13 @@ from dataclasses import asdict, replace
 
 from pydicom import uid
 
+from pulmonode.dicom_node.identity import age_years, sex_of
 from pulmonode.dicom_node.objects.context import ResultContext
 from pulmonode.models.config import SIZE_RANGE_MM
 from pulmonode.plugin.analysis.analyzer import Analyzer, OpenPrior
 from pulmonode.plugin.analysis.dicom_scan import DicomScan
 from pulmonode.plugin.export.outputs import History, Result, written
-from pulmonode.plugin.guidelines import with_guidance
+from pulmonode.plugin.guidelines import with_guidance, with_guidance_again
 from pulmonode.plugin.workflow.results.priors import UNLINKED
 from pulmonode.plugin.workflow.results.stored import StoredRevision
 from pulmonode.schema.findings import Findings, Provenance
@@ -41,7 +42,7 @@ def reissue(
         findings.with_nodules(nodules), **asdict(scan.provenance), comparison=comparison, warnings=warnings
     )
     report = ResultContext(
-        findings=with_guidance(findings, analyzer.guidance, scan.descriptions, scan.age_years),
+        findings=with_guidance(findings, analyzer.guidance, scan.descriptions, scan.age_years, sex_of(scan.header)),
         header=scan.header,
         size_range_mm=SIZE_RANGE_MM,
         stack=scan.stack,
@@ -53,8 +54,11 @@ def reissue(
 
 
 def without_comparison(latest: StoredRevision, analyzer: Analyzer, history: History) -> Result:
-    """The nodules and their verdicts stay."""
+    """The nodules and their verdicts stay, and are judged as at a first scan."""
     findings = _with_new_tracking_uids(latest.findings.without_comparison(UNLINKED))
+    if guidance := latest.findings.guidance:
+        header = latest.source_header()
+        findings = with_guidance_again(findings, guidance.system, analyzer.guidance, age_years(header), sex_of(header))
     if findings.nodules:
         findings = replace(findings, warnings=[*findings.warnings, _WITHOUT_IMAGES])
     return _without_images(findings, latest, analyzer, history)

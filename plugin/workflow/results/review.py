@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from pulmonode.dicom_node.identity import age_years
+from pulmonode.dicom_node.identity import age_years, sex_of
 from pulmonode.dicom_node.objects.context import ResultContext
 from pulmonode.dicom_node.provenance import descriptions_of
 from pulmonode.models.config import SIZE_RANGE_MM
@@ -48,7 +48,7 @@ def review(
     header = opened.stack.slices[0].image.header
     findings = latest.findings.reviewed(who["actor"], now(), set(accepted))
     report = ResultContext(
-        findings=with_guidance(findings, settings.guidance, descriptions_of(header), age_years(header)),
+        findings=with_guidance(findings, settings.guidance, descriptions_of(header), age_years(header), sex_of(header)),
         header=header,
         size_range_mm=SIZE_RANGE_MM,
         stack=opened.stack,
