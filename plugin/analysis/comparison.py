@@ -4,7 +4,7 @@ Nodules are matched as `places`: arrays with a row of (x, y, z, diameter) in mil
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -104,14 +104,7 @@ def _matched(
         solid_long_axis_mm=round(measures.solid_core.long_axis_mm, 1) if measures.solid_core else None,
     )
     if tracked:
-        measured = replace(
-            measured,
-            stable_days=tracked.stable_days,
-            stable_gain_mm=tracked.stable_gain_mm,
-            stable_volume_ratio=tracked.stable_volume_ratio,
-            category=tracked.category,
-            category_days=tracked.category_days,
-        )
+        measured = replace(measured, **asdict(tracked.history))
     course = growth.interval_change(measured.volume_mm3, finding.volume_mm3, thickness_mm)
     doubling_days = None
     if course is IntervalChange.GROWN and days:

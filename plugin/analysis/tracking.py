@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from pulmonode.plugin.guidelines.lung_rads import rate
-from pulmonode.plugin.guidelines.progression import gain_mm, has_advanced, prior_of
+from pulmonode.plugin.guidelines.progression import gain_mm, grew_earlier, has_advanced, prior_of
+from pulmonode.schema.change import NoduleHistory
 from pulmonode.schema.findings import Finding, Findings
 from pulmonode.schema.tracking import TrackedNodule
 
@@ -16,15 +17,18 @@ def tracked_nodules(findings: Findings) -> list[TrackedNodule]:
 def _tracked(finding: Finding, days_since_prior: int) -> TrackedNodule:
     if finding.accepted is False:
         return TrackedNodule(finding.center_lps_mm, finding.tracking_uid, rejected=True)
+    return TrackedNodule(finding.center_lps_mm, finding.tracking_uid, history=_history(finding, days_since_prior))
+
+
+def _history(finding: Finding, days_since_prior: int) -> NoduleHistory:
     rating = rate(finding, days_since_prior)
-    tracked = TrackedNodule(
-        finding.center_lps_mm, finding.tracking_uid, category=rating.category, category_days=rating.days
-    )
+    has_grown = has_advanced(finding) or grew_earlier(finding)
+    history = NoduleHistory(category=rating.category, category_days=rating.days, has_grown=has_grown)
     prior = prior_of(finding)
     if not prior or has_advanced(finding):
-        return tracked
+        return history
     return replace(
-        tracked,
+        history,
         stable_days=prior.stable_days + days_since_prior,
         stable_gain_mm=round(prior.stable_gain_mm + gain_mm(finding), 1),
         stable_volume_ratio=round(prior.stable_volume_ratio * finding.volume_mm3 / prior.volume_mm3, 3),

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pulmonode.plugin.config.settings import GuidanceRule
 from pulmonode.plugin.guidelines import bts, fleischner, lung_rads
 from pulmonode.plugin.guidelines.brock import brock_risk
-from pulmonode.plugin.guidelines.suggestion import WORK_UP, Suggestion, in_words, is_doubtful
+from pulmonode.plugin.guidelines.progression import grew_earlier, is_granuloma
+from pulmonode.plugin.guidelines.suggestion import WORK_UP, Suggestion, in_words, is_doubtful, named
 from pulmonode.schema.findings import Finding, Findings, Guidance
 
 _SYSTEMS = {"lung-rads": lung_rads.SYSTEM, "fleischner": fleischner.SYSTEM, "bts": bts.SYSTEM}
@@ -77,6 +78,10 @@ def _suggest(findings: Findings, rule: GuidanceRule, age_years: int | None) -> S
         suggestion = bts.bts(findings.nodules, findings.days_since_prior)
     else:
         suggestion = fleischner.fleischner(findings.nodules, age_years, rule.risk)
+    grown = [finding for finding in findings.nodules if grew_earlier(finding) and not is_granuloma(finding)]
+    if suggestion and grown and not suggestion.is_work_up and rule.system != "lung-rads":
+        remark = f"The schedule does not allow for the growth of {named(grown)} at an earlier scan"
+        suggestion = replace(suggestion, remarks=(*suggestion.remarks, remark))
     masses = [finding for finding in findings.nodules if finding.is_mass]
     if masses:
         suggestion = _for_mass(max(masses, key=lambda finding: finding.mean_diameter_mm), suggestion)
@@ -92,7 +97,10 @@ def _suggest(findings: Findings, rule: GuidanceRule, age_years: int | None) -> S
     if suggestion and suggestion.category:
         step = f"{gap}, which needs a reader; the rest would be category {suggestion.category}"
         return replace(suggestion, step=step, category="0")
-    return Suggestion(f"{gap}, which needs a reader, so no schedule is suggested")
+    step = f"{gap}, which needs a reader, so no schedule is suggested"
+    largest = max(findings.nodules, key=lambda finding: finding.mean_diameter_mm, default=None)
+    remarks = (f"{largest.label} is the largest in the rest: {in_words(largest)}",) if largest else ()
+    return Suggestion(step, remarks=remarks)
 
 
 def _for_mass(mass: Finding, by_rule: Suggestion | None) -> Suggestion:
@@ -118,7 +126,7 @@ def _doubt(suggestion: Suggestion, if_sure: Suggestion | None) -> list[str]:
     """A sentence, if the suggestion would be another without the doubtful marks."""
     if if_sure and (if_sure.step, if_sure.category) == (suggestion.step, suggestion.category):
         return []
-    doubt = "That hangs on a doubtful mark"
+    doubt = "The suggestion hangs on a doubtful mark"
     if suggestion.finding and is_doubtful(suggestion.finding):
         doubt += f", with a score of {suggestion.finding.score:.2f}"
     if if_sure and if_sure.category and if_sure.category != suggestion.category:

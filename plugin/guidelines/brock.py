@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from pulmonode.plugin.guidelines.progression import has_advanced, is_granuloma
+from pulmonode.plugin.guidelines.progression import grew_earlier, has_advanced, is_granuloma
 from pulmonode.plugin.guidelines.suggestion import is_doubtful
 from pulmonode.schema.findings import BrockRisk, Finding
 
@@ -14,9 +14,9 @@ _BY_TYPE = {"solid": 0, "part-solid": 0.3770, "non-solid": -0.1276}
 def brock_risk(finding: Finding, findings: Sequence[Finding], age: int | None, sex: str | None) -> BrockRisk | None:
     """From the least to the most that the unknowns allow. `findings` are all of the exam's.
 
-    The model knows nothing of change, and would understate a nodule that is advancing.
+    The model knows nothing of change, and would understate a nodule that has grown.
     """
-    if finding.is_mass or is_granuloma(finding) or has_advanced(finding):
+    if finding.is_mass or is_granuloma(finding) or has_advanced(finding) or grew_earlier(finding):
         return None
     others = [other for other in findings if other.number != finding.number and not is_granuloma(other)]
     counts = (1 + len(others), 1 + sum(not is_doubtful(other) for other in others))

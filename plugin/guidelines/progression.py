@@ -60,6 +60,11 @@ def has_advanced(finding: Finding) -> bool:
     return max(gain_mm(finding), since_stable_mm, core_gain_mm(finding)) > GROWTH_MM
 
 
+def grew_earlier(finding: Finding) -> bool:
+    prior = prior_of(finding)
+    return prior is not None and prior.has_grown
+
+
 def core_gain_mm(finding: Finding) -> float:
     """In mean diameter, or in long axis where a stored result has no more."""
     prior = prior_of(finding)

@@ -15,20 +15,32 @@ class IntervalChange(StrEnum):
     GONE = "no longer seen"
 
 
+@dataclass(frozen=True, kw_only=True)
+class NoduleHistory:
+    """What was known of a nodule by the time of a scan."""
+
+    stable_days: int = 0
+    """How long it had been stable by then."""
+    stable_gain_mm: float = 0
+    """What its mean diameter gained in that time. Changes that are each too small to count may add up."""
+    stable_volume_ratio: float = 1
+    category: str | None = None
+    """By Lung-RADS."""
+    category_days: int = 0
+    """How long it had been stable in that category."""
+    has_grown: bool = False
+    """Whether it had grown or become more solid at that scan or any before."""
+
+
 @dataclass(frozen=True)
-class PriorMeasurement:
-    """A nodule as it is measured in the prior, with the history that its `TrackedNodule` gives."""
+class PriorMeasurement(NoduleHistory):
+    """A nodule as it is measured in the prior, with the history that the prior's result gives."""
 
     score: float
     volume_mm3: float
     mean_diameter_mm: float
     type: str
     solid_long_axis_mm: float | None
-    stable_days: int = 0
-    stable_gain_mm: float = 0
-    stable_volume_ratio: float = 1
-    category: str | None = None
-    category_days: int = 0
     solid_short_axis_mm: float | None = None
 
 

@@ -1,6 +1,8 @@
 """What a comparison reads back from stored results."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from pulmonode.schema.change import NoduleHistory
 
 NO_PRIOR = "no earlier chest CT of this patient was found"
 SWITCHED_OFF = "it is switched off in the settings"
@@ -13,12 +15,4 @@ class TrackedNodule:
     center_lps_mm: tuple[float, ...]
     tracking_uid: str
     rejected: bool = False
-    stable_days: int = 0
-    """How long it had been stable by then."""
-    stable_gain_mm: float = 0
-    """What its mean diameter gained in that time. Changes that are each too small to count may add up."""
-    stable_volume_ratio: float = 1
-    category: str | None = None
-    """By Lung-RADS."""
-    category_days: int = 0
-    """How long it had been stable in that category."""
+    history: NoduleHistory = field(default_factory=NoduleHistory)

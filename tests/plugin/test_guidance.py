@@ -42,7 +42,7 @@ def followed(first, *visits, thickness_mm=1):
     findings = exam(first)
     for days, finding in visits:
         (before,), (tracked,) = findings.nodules, tracked_nodules(findings)
-        known = asdict(before) | asdict(tracked)
+        known = asdict(before) | asdict(tracked.history)
         prior = PriorMeasurement(**{name: known[name] for name in PriorMeasurement.__dataclass_fields__})
         course = growth.interval_change(before.volume_mm3, finding.volume_mm3, thickness_mm)
         findings = exam(replace(finding, change=Change(course, (), prior)), days=days)
@@ -233,7 +233,7 @@ def test_a_review_changes_the_categories():
     assert "score of 0.12: without such marks the category is 2" in findings.guidance.advice
     reviewed = advised(findings.reviewed("ada", datetime(2024, 1, 1), {1}))
     assert (reviewed.guidance.category, [finding.category for finding in reviewed.all_nodules]) == ("2", ["2", None])
-    assert [tracked.category for tracked in tracked_nodules(reviewed)] == ["2", None]
+    assert [tracked.history.category for tracked in tracked_nodules(reviewed)] == ["2", None]
 
 
 def test_a_withdrawn_comparison_changes_the_categories():
@@ -369,6 +369,13 @@ def test_bts(findings, expected):
 
 def test_bts_says_when_its_growth_is_within_the_repeat_error():
     assert ["repeat error" in advice(solid(7, (90, mm)), "bts") for mm in (7.6, 9)] == [True, False]
+
+
+@pytest.mark.parametrize("system", ["fleischner", "bts"])
+def test_earlier_growth_is_not_forgotten(system):
+    result = advised(solid(7, (365, 9), (90, 9), (90, 9)), system)
+    assert "growth of nodule 1 at an earlier scan" in result.guidance.advice and result.nodules[0].brock is None
+    assert "earlier scan" not in advice(solid(9, (90, 9), (90, 9)), system)
 
 
 def test_the_brock_risk_spans_what_is_not_known():

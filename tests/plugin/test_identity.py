@@ -182,7 +182,8 @@ def test_a_result_that_has_not_left_is_not_sent_once_it_is_known_to_be_wrong(des
 
 def test_a_wrong_comparison_is_replaced_after_the_purge(tmp_path, quick_analyzer, new_study, pacs):
     outputs = ["sr", "seg", "key_images", "gsps", "pdf"]
-    site = Site(tmp_path, quick_analyzer, send_to=pacs.destination, keep_images_days=0, objects=outputs)
+    rules = [{"system": "lung-rads"}]
+    site = Site(tmp_path, quick_analyzer, send_to=pacs.destination, keep_images_days=0, objects=outputs, guidance=rules)
     desk, earlier, later = Desk(site), new_study(StudyDate="20210101"), new_study(StudyDate="20220101")
     site.receive(earlier)
     study = site.receive(later)
@@ -201,6 +202,8 @@ def test_a_wrong_comparison_is_replaced_after_the_purge(tmp_path, quick_analyzer
     assert set(objects) == {"SR", "OT", "DOC"} and dciodvfy_errors(objects["SR"].filename) == []
     after = desk.get(f"studies/{study}")["findings"]["nodules"]
     assert [nodule["accepted"] for nodule in after] == [True] + [False] * len(rejected)
+    assert "Lung-RADS" in words and "not grown" not in words
+    assert [nodule["category"] is not None for nodule in after] == [True] + [False] * len(rejected)
     assert not {nodule["tracking_uid"] for nodule in before} & {nodule["tracking_uid"] for nodule in after}
     assert desk.get("reports/model")["figures"]["scans"] == 3
 
