@@ -39,6 +39,7 @@ class Database:
         """A transaction that holds the one write lock from its start, so that what it reads stays true."""
         engine = self.engine.execution_options(writes=True)
         with self._turn, Session(engine, expire_on_commit=False) as session, session.begin():
+            session.connection()  # Or the lock would be waited for only after the caller has read the clock.
             yield session
 
     def read(self) -> Session:

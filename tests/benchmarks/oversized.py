@@ -1,6 +1,7 @@
 """The receiver's peak memory on oversized input, under a cap: python -m tests.benchmarks.oversized
 
-It writes up to 7 GB to the temporary folder.
+The cap also counts the stacks that threads reserve and never touch, 16 MB for each sender. It writes up to 7 GB
+to the temporary folder.
 """
 
 import resource

@@ -2,22 +2,24 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from pulmonode.dicom_node.objects.rejection import build_rejection
 from pulmonode.dicom_node.series.spool import name_for, write_durably
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.tables import DeliveryState, ResultObject, Revision, Study
-from pulmonode.plugin.export.outputs import Encoded, Result, encode
 from pulmonode.plugin.workflow.outbound.deliveries import NOTE
+
+if TYPE_CHECKING:  # The receiver's process sweeps, and does without the writers' libraries.
+    from pulmonode.plugin.export.outputs import Encoded, Result
 
 Rejections = dict[str, list[Path]]
 """The files that a new revision replaces, for each choice of kinds that some destination is told about."""
 
 
-def path_of(study_uid: str, result: Result, encoded: Encoded) -> Path:
+def path_of(study_uid: str, result: "Result", encoded: "Encoded") -> Path:
     """Relative to the data folder."""
     return _folder(study_uid) / f"r{result.report.revision}-{encoded.kind}-{encoded.sop_uid}.dcm"
 
@@ -39,8 +41,11 @@ def rejections_for(study: Study, settings: Settings) -> Rejections:
     return rejections
 
 
-def write(result: Result, study_uid: str, rejections: Rejections, settings: Settings) -> Result:
+def write(result: "Result", study_uid: str, rejections: Rejections, settings: Settings) -> "Result":
     """Write the result's objects, followed by the rejection notes."""
+    from pulmonode.dicom_node.objects.rejection import build_rejection
+    from pulmonode.plugin.export.outputs import encode
+
     notes = [replace(encode(build_rejection(paths)), rejects=kinds) for kinds, paths in rejections.items()]
     result = replace(result, objects=[*result.objects, *notes])
     for encoded in result.objects:
@@ -48,7 +53,7 @@ def write(result: Result, study_uid: str, rejections: Rejections, settings: Sett
     return result
 
 
-def discard(result: Result, study_uid: str, settings: Settings) -> None:
+def discard(result: "Result", study_uid: str, settings: Settings) -> None:
     for encoded in result.objects:
         (settings.data_dir / path_of(study_uid, result, encoded)).unlink(missing_ok=True)
 
