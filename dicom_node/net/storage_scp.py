@@ -4,7 +4,6 @@ import struct
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from io import BytesIO
 from pathlib import Path
 from threading import Lock
@@ -55,8 +54,11 @@ _one_header_at_a_time = Lock()  # So that the limits above hold for the process,
 
 @dataclass(frozen=True)
 class Caller:
+    """Over DICOMweb, `ae_title` is an account's or a host's name, and `via` says how it sent."""
+
     ae_title: str
     address: str
+    via: str | None = None
 
 
 @dataclass(frozen=True)
@@ -87,15 +89,32 @@ class Sink(Protocol):
 
 def take_objects(sink: Sink, staging: Staging, event: Event) -> None:
     """Have the association of this event hand what it receives to the sink."""
-    stream_stores(event.assoc, partial(_Reception, sink, staging, event))
+
+    def receive(request: StoreRequest) -> ObjectReception:
+        return ObjectReception(sink, staging, caller_of(event), id(event.assoc), request)
+
+    stream_stores(event.assoc, receive)
 
 
-class _Reception:
-    """One C-STORE. Once it is refused, the rest of its bytes are dropped as they come."""
+class ObjectReception:
+    """One object, by C-STORE or DICOMweb. Once it is refused, the rest of its bytes are dropped as they come.
 
-    def __init__(self, sink: Sink, staging: Staging, event: Event, request: StoreRequest) -> None:
+    With `study_uid`, an object of any other study is refused.
+    """
+
+    def __init__(
+        self,
+        sink: Sink,
+        staging: Staging,
+        caller: Caller,
+        association: int,
+        request: StoreRequest,
+        study_uid: str | None = None,
+    ) -> None:
         self._sink = sink
-        self._event = event
+        self._caller = caller
+        self._association = association
+        self._study_uid = study_uid
         self._sop_class = request.sop_class
         deflated = request.syntax == uid.DeflatedExplicitVRLittleEndian
         self._syntax = uid.ExplicitVRLittleEndian if deflated else uid.UID(request.syntax)
@@ -117,7 +136,7 @@ class _Reception:
         refusal = self._refusal or self._keep()
         self.discard()
         if refusal:
-            self._sink.turned_away(caller_of(self._event), refusal.comment)
+            self._sink.turned_away(self._caller, refusal.comment)
         return refusal or StoreAnswer(SUCCESS, "")
 
     def discard(self) -> None:
@@ -135,9 +154,10 @@ class _Reception:
             if not found or len(found) > _MAX_UID_LENGTH or not found.isprintable():
                 return StoreAnswer(CANNOT_UNDERSTAND, f"{keyword} is {'not a UID' if found else 'missing'}")
         study_uid, series_uid, sop_uid = uids
+        if self._study_uid not in (None, study_uid):
+            return StoreAnswer(CANNOT_UNDERSTAND, "the object is of another study than the request names")
         is_ct = self._sop_class in CT_CLASSES
-        caller = caller_of(self._event)
-        arrival = Arrival(caller, id(self._event.assoc), study_uid, series_uid, sop_uid, is_ct, header, data)
+        arrival = Arrival(self._caller, self._association, study_uid, series_uid, sop_uid, is_ct, header, data)
         return None if self._sink.store(arrival) else _NOT_STORED
 
 

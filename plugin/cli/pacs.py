@@ -11,7 +11,7 @@ from pulmonode.plugin.cli.common import DATES, Config, DataDir, actor, console, 
 from pulmonode.plugin.config.errors import UserError
 
 if TYPE_CHECKING:
-    from pulmonode.dicom_node.net.qr_scu import FoundStudy
+    from pulmonode.dicom_node.net.archive import FoundStudy
     from pulmonode.plugin.config.settings import Pacs, Settings
     from pulmonode.plugin.db.engine import Database
 
@@ -33,10 +33,10 @@ ListFile = Annotated[
 @app.command()
 def echo(pacs: Address = None, config: Config = None) -> None:
     """Check that the PACS answers."""
-    from pulmonode.plugin.workflow.outbound.peers import link_to
+    from pulmonode.plugin.workflow.outbound.peers import archive_of
 
     settings, remote = _settings(config, Path(), pacs)
-    link_to(settings, remote).echo()
+    archive_of(settings, remote).echo()
     console().print(f"{remote.address} answers")
 
 

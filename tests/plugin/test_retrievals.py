@@ -2,7 +2,7 @@
 
 from sqlalchemy import select
 
-from pulmonode.dicom_node.net.qr_scu import FoundStudy
+from pulmonode.dicom_node.net.archive import FoundStudy
 from pulmonode.plugin.db.tables import (
     JobState,
     Retrieval,

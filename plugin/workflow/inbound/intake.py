@@ -37,6 +37,7 @@ class _Transfer:
 
     series_id: int
     study_uid: str
+    via: str | None
     stamp_ns: int = 0
     active_at: float = 0
     associations: set[int] = field(default_factory=set)
@@ -101,7 +102,9 @@ class Intake:
         log.warning("turned away %r at %s: %s", caller.ae_title, caller.address, why)
         # A database that is down may be the very reason, and the caller must still get its answer.
         with suppress(OperationalError), self._database.write() as session:
-            audit.record(session, Action.REJECT, ok=False, actor=caller.ae_title, address=caller.address, why=why)
+            audit.record(
+                session, Action.REJECT, ok=False, actor=caller.ae_title, address=caller.address, via=caller.via, why=why
+            )
 
     def close_idle(self) -> None:
         """Close transfers soon after their last association, or after the quiet period if one stays open."""
@@ -147,12 +150,14 @@ class Intake:
         with self._database.write() as session:
             series_id = registration.open_series(session, arrival, self._settings).id
         running = (transfer for transfer in self._transfers.values() if transfer.series_id == series_id)
-        return next(running, None) or _Transfer(series_id, arrival.study_uid)
+        return next(running, None) or _Transfer(series_id, arrival.study_uid, arrival.caller.via)
 
     def _close(self, transfer: _Transfer, idle_s: float) -> None:
         with self._database.write() as session:
             series = session.get_one(SeriesRow, transfer.series_id)
-            registration.close(session, series, self._settings, transfer.ending, transfer.instances, idle_s)
+            registration.close(
+                session, series, self._settings, transfer.ending, transfer.instances, idle_s, transfer.via
+            )
         self._transfers = {key: other for key, other in self._transfers.items() if other is not transfer}
         if all(other.study_uid != transfer.study_uid for other in self._transfers.values()):
             self._last_seen.pop(transfer.study_uid, None)

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from pulmonode.dicom_node.net.archive import FoundStudy, find_studies
 from pulmonode.dicom_node.net.find_ranges import Keys
-from pulmonode.dicom_node.net.qr_scu import FoundStudy, find_studies
 from pulmonode.plugin import audit
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import JobState, Retrieval
-from pulmonode.plugin.workflow.outbound.peers import link_to
+from pulmonode.plugin.workflow.outbound.peers import archive_of
 
 CUT_SHORT = "the PACS cut its answer short even for narrower queries, so studies may be missing"
 _MAX_DAYS = 40 * 366
@@ -72,7 +72,7 @@ def find(
     complete = True
     done = 0
     try:
-        for keys, answer in zip(criteria, find_studies(link_to(settings, settings.pacs), criteria), strict=True):
+        for keys, answer in zip(criteria, find_studies(archive_of(settings, settings.pacs), criteria), strict=True):
             found |= {study.uid: study for study in answer.studies}
             complete = complete and answer.complete
             if not answer.studies and set(keys) != {"StudyDate"}:

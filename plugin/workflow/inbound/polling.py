@@ -8,9 +8,8 @@ from datetime import date, timedelta
 
 from sqlalchemy import select
 
-from pulmonode.dicom_node.net import qr_scu
+from pulmonode.dicom_node.net.archive import FoundStudy, count_ct_instances, find_studies
 from pulmonode.dicom_node.net.association import PeerError
-from pulmonode.dicom_node.net.qr_scu import FoundStudy
 from pulmonode.plugin import audit
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.settings import Pacs, Settings
@@ -18,7 +17,7 @@ from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import Retrieval, RetrievalOrigin
 from pulmonode.plugin.workflow.inbound.pacs_search import CUT_SHORT, by_day
 from pulmonode.plugin.workflow.inbound.retrievals import enqueue
-from pulmonode.plugin.workflow.outbound.peers import link_to
+from pulmonode.plugin.workflow.outbound.peers import archive_of
 
 _NO_COUNT = ("", "0")
 
@@ -29,7 +28,7 @@ class Poller:
     def __init__(self, database: Database, settings: Settings, pacs: Pacs) -> None:
         self._database = database
         self._pacs = pacs
-        self._link = link_to(settings, pacs)
+        self._archive = archive_of(settings, pacs)
         self._last_problem: str | None = None
         self._due_at = 0.0
 
@@ -43,7 +42,7 @@ class Poller:
         problem = None
         for day in by_day(date.today() - timedelta(self._pacs.poll_days), date.today()):
             try:
-                (found,) = qr_scu.find_studies(self._link, [day])
+                (found,) = find_studies(self._archive, [day])
                 self._enqueue_changed(self._counted([study for study in found.studies if self._is_wanted(study)]))
                 if not found.complete:
                     problem = CUT_SHORT
@@ -63,7 +62,7 @@ class Poller:
         uncounted = [study.uid for study in studies if study.instances in _NO_COUNT]
         if not uncounted:
             return studies
-        counts = qr_scu.count_ct_instances(self._link, uncounted)
+        counts = count_ct_instances(self._archive, uncounted)
         return [replace(study, instances=str(counts.get(study.uid, study.instances))) for study in studies]
 
     def _enqueue_changed(self, studies: list[FoundStudy]) -> None:

@@ -7,8 +7,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from pulmonode.dicom_node.identity import PatientIdentity, conflict, moment_of, searchable
+from pulmonode.dicom_node.net.archive import FoundStudy, same_but_for_charset
 from pulmonode.dicom_node.net.association import PeerError
-from pulmonode.dicom_node.net.qr_scu import FoundStudy, same_but_for_charset
 from pulmonode.plugin.analysis.prior_choice import Exam, rank_priors
 from pulmonode.plugin.audit.chain import SERVICE
 from pulmonode.plugin.config.settings import Settings

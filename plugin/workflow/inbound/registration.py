@@ -55,7 +55,13 @@ def open_series(session: Session, arrival: Arrival, settings: Settings) -> Serie
 
 
 def close(
-    session: Session, series: SeriesRow, settings: Settings, ending: Ending, sent: int | None = None, idle_s: float = 0
+    session: Session,
+    series: SeriesRow,
+    settings: Settings,
+    ending: Ending,
+    sent: int | None = None,
+    idle_s: float = 0,
+    via: str | None = None,
 ) -> None:
     study = series.study
     series.receiving = False
@@ -68,6 +74,7 @@ def close(
         study,
         actor=series.sender,
         address=series.sender_address,
+        via=via,
         series_uid=series.uid,
         instances=sent,
         instances_held=held,

@@ -7,9 +7,8 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from pulmonode.dicom_node.net import qr_scu
+from pulmonode.dicom_node.net.archive import FoundStudy, ListedSeries, list_ct_instances
 from pulmonode.dicom_node.net.association import PeerError, UnreachableError
-from pulmonode.dicom_node.net.qr_scu import FoundStudy, ListedSeries
 from pulmonode.dicom_node.net.storage_scp import Sink
 from pulmonode.dicom_node.series.spool import Spool, instance_of
 from pulmonode.plugin import audit
@@ -19,7 +18,7 @@ from pulmonode.plugin.config.settings import Pacs, Settings
 from pulmonode.plugin.db.clock import back_off, now
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import JobState, Retrieval, RetrievalOrigin, Study
-from pulmonode.plugin.workflow.outbound.peers import link_to, policy_of
+from pulmonode.plugin.workflow.outbound.peers import archive_of, policy_of
 from pulmonode.plugin.workflow.results import holds, jobs
 from pulmonode.plugin.workflow.worklist import find_known
 from pulmonode.schema.trouble import trouble_of
@@ -76,7 +75,7 @@ class Fetcher:
         self._database = database
         self._pacs = pacs
         self._sink = sink
-        self._link = link_to(settings, pacs)
+        self._archive = archive_of(settings, pacs)
         self._spool = Spool(settings.spool_dir)
         self._staging = policy_of(settings).staging
 
@@ -108,7 +107,7 @@ class Fetcher:
                 retrieval.due_at = now()
 
     def _fetch(self, study_uid: str) -> _Attempt:
-        study = qr_scu.list_ct_instances(self._link, study_uid)
+        study = list_ct_instances(self._archive, study_uid)
         if not study.series and study.complete:
             return _Attempt(error="the PACS lists no CT image for the study")
         # Series that the PACS left off its list can be had only with the whole study.
@@ -128,7 +127,7 @@ class Fetcher:
         return _Attempt(held, listed, f"{shortfall}: {complaint}" if complaint else shortfall)
 
     def _retrieve(self, study_uid: str, series_uid: str | None) -> str | None:
-        return qr_scu.retrieve(self._link, self._pacs.method, study_uid, series_uid, self._sink, self._staging)
+        return self._archive.retrieve(study_uid, series_uid, self._sink, self._staging)
 
     def _held(self, study_uid: str, series: ListedSeries) -> int:
         """Of a list that was cut short, the rest can only be counted."""

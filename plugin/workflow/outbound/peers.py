@@ -2,11 +2,13 @@
 
 import ssl
 
+from pulmonode.dicom_node.net.archive import Archive
 from pulmonode.dicom_node.net.association import RemoteAE
 from pulmonode.dicom_node.net.incoming import Staging
 from pulmonode.dicom_node.net.peers import AllowedCaller
+from pulmonode.dicom_node.net.qr_scu import DimseArchive
 from pulmonode.dicom_node.net.scp import Policy
-from pulmonode.plugin.config.settings import Destination, Remote, Settings
+from pulmonode.plugin.config.settings import Destination, Pacs, Remote, Settings
 from pulmonode.plugin.workflow.outbound.dimse import DimseTransport
 from pulmonode.plugin.workflow.outbound.transport import Transport
 
@@ -15,6 +17,10 @@ _LOOPBACK = [AllowedCaller.parse("*@127.0.0.0/8"), AllowedCaller.parse("*@::1")]
 
 def transport_to(settings: Settings, destination: Destination) -> Transport:
     return DimseTransport(link_to(settings, destination))
+
+
+def archive_of(settings: Settings, pacs: Pacs) -> Archive:
+    return DimseArchive(link_to(settings, pacs), pacs.method)
 
 
 def link_to(settings: Settings, remote: Remote) -> RemoteAE:
