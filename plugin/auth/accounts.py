@@ -14,10 +14,11 @@ from pulmonode.plugin.audit.chain import SERVICE
 from pulmonode.plugin.auth import tokens
 from pulmonode.plugin.auth.tokens import Kind
 from pulmonode.plugin.config.choices import Role
-from pulmonode.plugin.config.errors import NotFoundError, UserError
+from pulmonode.plugin.config.errors import FieldError, NotFoundError
 from pulmonode.plugin.db.tables import Account, Token
 
 _LINK_LIFE = timedelta(days=1)
+_MAX_TOKEN_DAYS = 3650
 
 
 def link(url: str, secret: str) -> str:
@@ -47,11 +48,13 @@ def existing(session: Session, name: str) -> Account:
 def create(session: Session, name: str, roles: Collection[Role], **who: Any) -> Account:
     name = name.strip().lower()
     if not re.fullmatch(r"[a-z0-9][a-z0-9._@-]{0,63}", name):
-        raise UserError("a user name has 1 to 64 letters, digits and . _ @ - and starts with a letter or digit")
+        raise FieldError(
+            "name", "a user name has 1 to 64 letters, digits and . _ @ - and starts with a letter or digit"
+        )
     if name == SERVICE or named(session, name):
-        raise UserError(f"the name {name} is taken")
+        raise FieldError("name", f"the name {name} is taken")
     if not roles:
-        raise UserError("give the user at least one role")
+        raise FieldError("roles", "give the user at least one role")
     tokens.revoke_set_up_link(session)
     account = Account(name=name, roles=sorted(set(roles)), disabled=False)
     session.add(account)
@@ -62,29 +65,32 @@ def create(session: Session, name: str, roles: Collection[Role], **who: Any) -> 
 def invite(session: Session, account: Account, **who: Any) -> str:
     """The secret of a link with which the user sets a password. It replaces any earlier link."""
     if account.disabled:
-        raise UserError(f"{account.name} is disabled: enable the account first")
+        raise FieldError("disabled", f"{account.name} is disabled: enable the account first")
     _note(session, account, "invited", **who)
     tokens.revoke(session, account, Kind.LINK)
     return tokens.issue(session, account, Kind.LINK, _LINK_LIFE)
 
 
 def change(session: Session, account: Account, roles: Collection[str], disabled: bool, **who: Any) -> None:
-    if not roles:
-        raise UserError("give the user at least one role, or disable the account")
+    if not roles and not disabled:
+        raise FieldError("roles", "give the user at least one role, or disable the account")
     was_administrator = _administers(account)
     account.roles = sorted(set(roles))
     account.disabled = disabled
     if was_administrator and not any(map(_administers, session.scalars(select(Account)))):
-        raise UserError("that would leave no administrator")
+        raise FieldError("roles", "that would leave no administrator")
     if disabled:
         tokens.revoke(session, account, *Kind)
     _note(session, account, "disabled" if disabled else "changed", **who)
 
 
 def set_password(session: Session, account: Account, password_hash: str, **who: Any) -> None:
-    """It signs the user out everywhere."""
+    """It signs the user out everywhere. API tokens end with the password under which they could have been made."""
+    ended = tokens.api_tokens(session, account.name) if account.password_hash else []
     account.password_hash = password_hash
-    _note(session, account, "password set", **who)
+    _note(session, account, "password set", tokens_revoked=[token.label for token in ended], **who)
+    for token in ended:
+        session.delete(token)
     tokens.revoke(session, account, Kind.LINK, Kind.SESSION)
 
 
@@ -92,19 +98,21 @@ def add_api_token(session: Session, account: Account, label: str, roles: Collect
     """With no role, a token can read the metrics and nothing else."""
     label = label.strip()
     if not label or len(label) > 64 or not label.isprintable():
-        raise UserError("a token needs a name of 1 to 64 characters")
+        raise FieldError("label", "a token needs a name of 1 to 64 characters")
+    if not 1 <= days <= _MAX_TOKEN_DAYS:
+        raise FieldError("days", f"a token lasts 1 to {_MAX_TOKEN_DAYS} days")
+    if account.disabled:
+        raise FieldError("roles", f"{account.name} is disabled")
     if lacking := set(roles) - set(account.roles):
-        raise UserError(f"{account.name} is no {' or '.join(sorted(lacking))}, so the token cannot be")
+        raise FieldError("roles", f"{account.name} is no {' or '.join(sorted(lacking))}, so the token cannot be")
     _note(session, account, "token added", label=label, token_roles=sorted(roles), **who)
     return tokens.issue(session, account, Kind.API, timedelta(days), label, roles)
 
 
-def revoke_api_token(session: Session, account: Account, token_id: int, **who: Any) -> None:
-    token = session.get(Token, token_id)
-    if not token or token.account_id != account.id or token.kind != Kind.API:
-        raise NotFoundError("there is no such token")
+def revoke_api_token(session: Session, token: Token, **who: Any) -> None:
+    assert token.account
     session.delete(token)
-    _note(session, account, "token revoked", label=token.label, **who)
+    _note(session, token.account, "token revoked", label=token.label, **who)
 
 
 def _administers(account: Account) -> bool:

@@ -11,7 +11,7 @@ from limits import RateLimitItemPerMinute
 from limits.storage import MemoryStorage
 from limits.strategies import MovingWindowRateLimiter
 
-from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.config.errors import FieldError
 from pulmonode.plugin.db.tables import Account
 
 MIN_LENGTH = 12
@@ -37,12 +37,13 @@ class PasswordChecker:
 
     def check(self, account: Account | None, name: str, password: str, address: str) -> Attempt:
         """`account` is the one that has the name, if any."""
-        name = name.lower()
+        # The count is of guesses at one password, so a new password ends a lockout.
+        guessed = name.lower(), (account and account.password_hash) or ""
         with self._hashing:
-            if not (self._limiter.test(_PER_ADDRESS, address) and self._limiter.hit(_PER_NAME, name)):
+            if not (self._limiter.test(_PER_ADDRESS, address) and self._limiter.hit(_PER_NAME, *guessed)):
                 return Attempt.TOO_MANY
             if _is_password_of(account, password):
-                self._limiter.clear(_PER_NAME, name)
+                self._limiter.clear(_PER_NAME, *guessed)
                 return Attempt.RIGHT
             self._limiter.hit(_PER_ADDRESS, address)
             return Attempt.WRONG
@@ -51,7 +52,7 @@ class PasswordChecker:
 def hashed(password: str) -> str:
     """This is slow by design, so call it outside a transaction."""
     if not MIN_LENGTH <= len(password) <= MAX_LENGTH:
-        raise UserError(f"a password has {MIN_LENGTH} to {MAX_LENGTH} characters")
+        raise FieldError("password", f"a password has {MIN_LENGTH} to {MAX_LENGTH} characters")
     return _hasher.hash(password)
 
 

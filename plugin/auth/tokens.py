@@ -46,9 +46,16 @@ def token_of(session: Session, secret: str, kind: Kind) -> Token | None:
     return None if token and token.account and token.account.disabled else token
 
 
-def api_tokens_of(session: Session, account_name: str) -> list[Token]:
-    valid = select(Token).where(Token.kind == Kind.API, Token.expires_at > now())
-    return list(session.scalars(valid.where(Token.account.has(Account.name == account_name)).order_by(Token.id)))
+def api_tokens(session: Session, owner: str | None = None) -> list[Token]:
+    """Those in force, of the named user or of all."""
+    valid = select(Token).join(Token.account).where(Token.kind == Kind.API, Token.expires_at > now())
+    if owner is not None:
+        valid = valid.where(Account.name == owner)
+    return list(session.scalars(valid.order_by(Account.name, Token.id)))
+
+
+def api_token(session: Session, handle: str, owner: str | None = None) -> Token | None:
+    return next((token for token in api_tokens(session, owner) if token.handle == handle), None)
 
 
 def revoke(session: Session, account: Account, *kinds: Kind) -> None:

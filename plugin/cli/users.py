@@ -6,8 +6,9 @@ import typer
 
 from pulmonode.plugin.cli.common import Config, DataDir, actor, opened, print_table
 from pulmonode.plugin.config.choices import Role
+from pulmonode.plugin.config.errors import NotFoundError
 
-app = typer.Typer(help="List and invite the console's users, and make API tokens.", no_args_is_help=True)
+app = typer.Typer(help="List and invite the console's users, and manage API tokens.", no_args_is_help=True)
 
 Roles = Annotated[list[Role] | None, typer.Option("--role", help="May be repeated.")]
 
@@ -52,3 +53,39 @@ def token(
     with opened(config, data_dir)[1].write() as session:
         secret = accounts.add_api_token(session, accounts.existing(session, name), label, roles or [], days, **actor())
     print(secret)
+
+
+@app.command("tokens")
+def list_tokens(data_dir: DataDir = None, config: Config = None) -> None:
+    """Every user's API tokens."""
+    from pulmonode.plugin.auth import tokens
+
+    with opened(config, data_dir)[1].read() as session:
+        rows = [
+            [
+                token.handle,
+                token.account and token.account.name,
+                token.label,
+                ", ".join(token.roles),
+                f"{token.expires_at:%F}",
+            ]
+            for token in tokens.api_tokens(session)
+        ]
+    print_table("", ["Token", "User", "For", "Roles", "Expires"], rows)
+
+
+@app.command()
+def revoke(
+    token: Annotated[str, typer.Argument(help="As `pulmonode users tokens` lists it.")],
+    data_dir: DataDir = None,
+    config: Config = None,
+) -> None:
+    """End an API token."""
+    from pulmonode.plugin.auth import accounts, tokens
+
+    with opened(config, data_dir)[1].write() as session:
+        found = tokens.api_token(session, token.strip())
+        if not found:
+            raise NotFoundError("there is no such token: see `pulmonode users tokens`")
+        accounts.revoke_api_token(session, found, **actor())
+    print(f"Revoked {found.label}.")

@@ -12,6 +12,14 @@ class NotFoundError(UserError):
     """The thing that was named does not exist."""
 
 
+class FieldError(UserError):
+    """One value of a form is wrong. A page shows the message at that field."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
 @contextmanager
 def listening(port: int) -> Iterator[None]:
     try:

@@ -19,7 +19,8 @@ from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.console.access import SignInError, check_csrf
 from pulmonode.plugin.console.api import monitoring, routes
-from pulmonode.plugin.console.pages import audit_pages, peer_pages, sign_in, study_pages, user_pages
+from pulmonode.plugin.console.pages import addresses, audit_pages, peer_pages, sign_in, study_pages, user_pages
+from pulmonode.plugin.console.pages.double_clicks import DoubleClicks
 from pulmonode.plugin.console.pages.responses import page
 from pulmonode.plugin.console.pages.templating import STATIC
 from pulmonode.plugin.console.state import AppState
@@ -51,18 +52,24 @@ def build_app(settings: Settings) -> FastAPI:
     app.state.metrics = monitoring.Metrics(site)
     for pages in (sign_in, study_pages, peer_pages, audit_pages, user_pages):
         app.include_router(pages.router, dependencies=[Depends(check_csrf)], include_in_schema=False)
+    app.include_router(addresses.router, include_in_schema=False)
     app.include_router(routes.router)
     app.include_router(monitoring.router)
     app.mount("/static", StaticFiles(directory=STATIC, packages=[("pulmonode.plugin.reports", "static")]))
     for kind in (SignInError, HTTPException, RequestValidationError, UserError, PeerError):
         app.add_exception_handler(kind, _explain)
 
+    double_clicks = DoubleClicks()
+
     @app.middleware("http")
     async def guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
         if settings.console.is_https and request.url.scheme != "https" and request.url.path != "/healthz":
             return PlainTextResponse("The console is served over HTTPS only, through its proxy.", 403)
         try:
-            response = await call_next(request)
+            addresses.unseal(request)
+            response = await double_clicks.answer(request, call_next)
+        except (UserError, HTTPException) as error:
+            response = _explain(request, error)
         except Exception as error:
             log.error("a request failed: %s", describe(error))
             response = _explain(request, HTTPException(500, "something went wrong; the service's log has the place"))

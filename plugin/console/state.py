@@ -1,10 +1,12 @@
 """What the pages and the API share while the console runs."""
 
+from base64 import urlsafe_b64encode
 from dataclasses import dataclass
 from threading import Lock
 from typing import Annotated, Any
 
 from cachetools import TTLCache
+from cryptography.fernet import Fernet
 from fastapi import Depends, Request
 
 from pulmonode.plugin import audit
@@ -35,6 +37,7 @@ class AppState:
         self.database = Database(settings)
         self.cookie_key = secret(settings, "cookie")
         self.csrf_key = secret(settings, "csrf")
+        self.cipher = Fernet(urlsafe_b64encode(secret(settings, "links")))
         self._noted: TTLCache[str, bool] = TTLCache(_MAX_NOTED, _REPEAT_S)
         self._scans: TTLCache[int, CachedScan] = TTLCache(_CACHE_BYTES, _CACHE_S, getsizeof=_size_of)
         self._noting = Lock()

@@ -21,7 +21,7 @@ PAGES = {
     "au": "GET /audit, POST /audit/verify, POST /audit/checkpoint, GET /reports/trail, GET /reports/trail/export, "
     "GET /reports/operations, GET /reports/operations/export",
     "a": "POST /studies/9/retry, GET /destinations, POST /destinations/echo, POST /destinations/retry, GET /users, "
-    "POST /users, POST /users/invite, POST /users/change, POST /studies/9/conflict",
+    "POST /users, POST /users/invite, POST /users/change, POST /users/tokens/9/revoke, POST /studies/9/conflict",
     "r": "POST /studies/9/review",
 }
 API = {
@@ -129,19 +129,20 @@ def test_a_copied_cookie_ends_with_the_sign_out(site):
 def test_changes_to_an_account_hold_at_once_for_its_cookies_and_tokens(site):
     boss, ada = site.user("boss", Role.ADMINISTRATOR), site.user("ada", Role.READER)
     assert ada.submit("/account/tokens", label="more", roles="administrator").status_code == 400
-    boss.submit("/users/change", name="ada", roles="auditor")
+    boss.submit("/users/change", name="ada", roles="auditor", seen="enabled reader")
     assert ada.get("/worklist").status_code == ada.get("/api/v1/studies", headers=ada.bearer).status_code == 403
-    boss.submit("/users/change", name="ada", roles="auditor", disabled="1")
+    boss.submit("/users/change", name="ada", roles="auditor", disabled="1", seen="enabled auditor")
     assert ada.get("/audit").url.path == "/sign-in"
     assert ada.get("/metrics", headers=ada.bearer).status_code == ada.sign_in("ada").status_code == 401
-    assert "no administrator" in boss.submit("/users/change", name="boss", roles="reader").text
+    answer = boss.submit("/users/change", name="boss", roles="reader", seen="enabled administrator")
+    assert "no administrator" in answer.text
 
 
 def test_a_new_password_ends_the_other_sign_ins(site):
     first, second = site.user("ada", Role.READER), Client(site.app)
     second.sign_in("ada")
     new = {"password": PASSWORD[::-1], "again": PASSWORD[::-1]}
-    assert "Not changed" in first.submit("/account/password", current="wrong", **new).text
+    assert "not your password" in first.submit("/account/password", current="wrong", **new).text
     assert "is changed" in first.submit("/account/password", current=PASSWORD, **new).text
     assert second.get("/worklist").url.path == "/sign-in"
     assert second.sign_in("ada", PASSWORD[::-1]).url.path == "/worklist"

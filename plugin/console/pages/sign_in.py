@@ -1,6 +1,5 @@
 """Signing in and out, and the one-time links that set a password."""
 
-import re
 from datetime import timedelta
 from typing import Annotated, Any
 from urllib.parse import urlencode
@@ -14,9 +13,10 @@ from pulmonode.plugin.auth import accounts, passwords, tokens
 from pulmonode.plugin.auth.passwords import Attempt
 from pulmonode.plugin.auth.tokens import Kind
 from pulmonode.plugin.config.choices import Role
-from pulmonode.plugin.config.errors import NotFoundError, UserError
+from pulmonode.plugin.config.errors import FieldError, NotFoundError
 from pulmonode.plugin.console.access import Anyone, address_of
-from pulmonode.plugin.console.pages.responses import back_to, page
+from pulmonode.plugin.console.pages import addresses
+from pulmonode.plugin.console.pages.responses import Refusal, back_to, page
 from pulmonode.plugin.console.parameters import Text
 from pulmonode.plugin.console.state import AppState, AppStateDep
 from pulmonode.plugin.db.tables import Account, Token
@@ -44,8 +44,14 @@ def authenticate(request: Request, site: AppState, name: str, password: str) -> 
 def address(request: Request) -> str:
     """The sign-in page, which leads back to the page that was asked for."""
     if request.method == "GET" and request.url.path != "/":
-        return f"/sign-in?{urlencode({'next': request.url.path})}"
+        asked = request.url.path + addresses.link(request).removesuffix("?")
+        return f"/sign-in?{urlencode({'next': asked})}"
     return "/sign-in"
+
+
+def onward(asked: str) -> str:
+    """Where a sign-in leads: to the page that was asked for, if it is one of ours."""
+    return asked if addresses.is_our_path(asked.partition("?")[0]) else "/"
 
 
 @router.get("/sign-in")
@@ -61,8 +67,7 @@ def sign_in(request: Request, site: AppStateDep, name: Annotated[Text, Form()] =
         return page(request, "sign_in.html", refusal.status_code, problem=refusal.detail, name=name)
     with site.database.write() as session:
         begin(request, site, session, session.get_one(Account, account.id))
-    onward = request.query_params.get("next", "")
-    return back_to(request, onward if re.fullmatch(r"(/[\w-]+)+", onward) else "/")
+    return back_to(request, onward(request.query_params.get("next", "")))
 
 
 @router.post("/sign-out")
@@ -77,7 +82,7 @@ def sign_out(request: Request, site: AppStateDep, user: Anyone) -> Response:
 
 @router.get("/welcome/{secret}")
 def welcome(request: Request, site: AppStateDep, secret: str) -> Response:
-    return _welcome(request, site, secret)
+    return _welcome(request, site, secret, Refusal())
 
 
 @router.post("/welcome/{secret}")
@@ -99,14 +104,14 @@ def accept(
             account = invited or accounts.create(session, name, list(Role), **who)
             accounts.set_password(session, account, password_hash, **who)
             begin(request, site, session, account)
-    except UserError as error:
-        return _welcome(request, site, secret, name, str(error))
+    except FieldError as error:
+        return _welcome(request, site, secret, Refusal("password", error), name)
     return back_to(request, "/")
 
 
 def new_password(password: str, again: str) -> str:
     if password != again:
-        raise UserError("the two passwords differ")
+        raise FieldError("again", "the two passwords differ")
     return passwords.hashed(password)
 
 
@@ -118,11 +123,11 @@ def begin(request: Request, site: AppState, session: Session, account: Account) 
     audit.record(session, Action.SIGN_IN, actor=account.name, address=address_of(request))
 
 
-def _welcome(request: Request, site: AppState, secret: str, name: str = "", problem: str | None = None) -> Response:
+def _welcome(request: Request, site: AppState, secret: str, refusal: Refusal, name: str = "") -> Response:
     with site.database.read() as session:
         invited = _link(session, secret).account
-    values: dict[str, Any] = {"invited": invited, "name": name, "problem": problem, "shortest": passwords.MIN_LENGTH}
-    return page(request, "welcome.html", 400 if problem else 200, **values)
+    values: dict[str, Any] = {"invited": invited, "name": name, "refusal": refusal, "shortest": passwords.MIN_LENGTH}
+    return page(request, "welcome.html", 400 if refusal.error else 200, **values)
 
 
 def _link(session: Session, secret: str) -> Token:

@@ -22,6 +22,11 @@ class Account(Base):
     def state(self) -> str:
         return "disabled" if self.disabled else "active" if self.password_hash else "invited"
 
+    @property
+    def standing(self) -> str:
+        """All that an administrator can change. A form carries it, to show which state it was filled in on."""
+        return " ".join(["disabled" if self.disabled else "enabled", *self.roles])
+
 
 class Token(Base):
     """The digest of a secret: a sign-in, an API token or a one-time link. The set-up link has no account."""
@@ -36,3 +41,8 @@ class Token(Base):
     expires_at: Mapped[datetime]
 
     account: Mapped[Account | None] = relationship(lazy="joined")
+
+    @property
+    def handle(self) -> str:
+        """What people and forms name it by. The row's number would pass to a later token."""
+        return self.digest[:12]
