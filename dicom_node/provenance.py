@@ -6,6 +6,7 @@ from pydicom import Dataset
 
 from pulmonode.dicom_node.identity import identity
 from pulmonode.dicom_node.series.files import text
+from pulmonode.dicom_node.series.frames import Frame
 from pulmonode.schema.findings import Provenance
 
 
@@ -25,6 +26,11 @@ def provenance_of(header: Dataset, source: str | None = None) -> Provenance:
 
 def image_number_of(header: Dataset) -> int | None:
     return _whole_number(header, "InstanceNumber")
+
+
+def frame_number_of(frame: Frame) -> int | None:
+    """None in an image of one frame."""
+    return frame.index + 1 if "PerFrameFunctionalGroupsSequence" in frame.image.header else None
 
 
 def descriptions_of(header: Dataset) -> list[str]:

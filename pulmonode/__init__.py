@@ -7,13 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __version__ = "0.2.0"
-__all__ = ["Analyzer", "Finding", "Findings", "UserError", "__version__", "analyze"]
+__all__ = ["Analyzer", "Finding", "Findings", "UserError", "__version__", "analyze", "report_text"]
 
 _HOMES = {
     "analyze": "pulmonode.api",
     "Analyzer": "pulmonode.api",
     "Finding": "pulmonode.schema.findings",
     "Findings": "pulmonode.schema.findings",
+    "report_text": "pulmonode.schema.report_text",
     "UserError": "pulmonode.plugin.config.errors",
 }
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from pulmonode.api import Analyzer, analyze
     from pulmonode.plugin.config.errors import UserError
     from pulmonode.schema.findings import Finding, Findings
+    from pulmonode.schema.report_text import report_text
 else:
 
     def __getattr__(name: str) -> object:

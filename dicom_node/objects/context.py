@@ -13,6 +13,7 @@ from pydicom.valuerep import format_number_as_ds
 from pulmonode import __version__
 from pulmonode.dicom_node import PRODUCT
 from pulmonode.dicom_node.identity import identity
+from pulmonode.dicom_node.provenance import frame_number_of
 from pulmonode.dicom_node.series.files import text
 from pulmonode.dicom_node.series.frames import Frame
 from pulmonode.dicom_node.series.stack import Stack
@@ -23,6 +24,9 @@ from pulmonode.schema.segment import Segment
 
 @dataclass(frozen=True)
 class Predecessor:
+    """An object of an earlier revision that has left, and so may be in an archive."""
+
+    revision: int
     series_uid: str
     sop_uid: str
 
@@ -44,18 +48,23 @@ class ResultContext:
 
     @property
     def nodules(self) -> list[Finding]:
-        return self.findings.nodules
+        return self.findings.reported
 
     @property
     def refusal(self) -> NotAnalyzed | None:
         return self.findings.refusal
 
     @property
+    def replaces(self) -> int | None:
+        """The last revision that left. Nobody has seen one that was held."""
+        return max((predecessor.revision for predecessor in self.predecessors.values()), default=None)
+
+    @property
     def stamp(self) -> str:
         """What every picture says."""
         parts = [f"Revision {self.revision}"]
-        if self.revision > 1:
-            parts.append(f"replaces {self.revision - 1}")
+        if self.replaces:
+            parts.append(f"replaces {self.replaces}")
         if self.findings.review:
             parts.append("reviewed")
         return f"{', '.join(parts)}: unverified research output, not for diagnosis"
@@ -75,7 +84,7 @@ class ResultContext:
 
     def new_series(self, number: int, what: str) -> dict[str, Any]:
         """The arguments that every highdicom object takes. Viewers show the description, so it says the most."""
-        replaces = f" r{self.revision} replaces r{self.revision - 1}" if self.revision > 1 else ""
+        replaces = f" r{self.revision} replaces r{self.replaces}" if self.replaces else ""
         kind = "research, reviewed" if self.findings.review else "research"
         return {
             "series_instance_uid": uid.generate_uid(None),
@@ -119,7 +128,8 @@ def sop_uids(header: Dataset) -> tuple[str, str]:
 
 def frame_numbers(frame: Frame) -> list[int] | None:
     """What a reference to this frame must add to its image's UID."""
-    return [frame.index + 1] if "PerFrameFunctionalGroupsSequence" in frame.image.header else None
+    number = frame_number_of(frame)
+    return [number] if number else None
 
 
 def decimals(numbers: NDArray[np.float64]) -> list[str]:

@@ -33,6 +33,11 @@ def color_of(finding: Finding) -> tuple[int, int, int]:
     return _COLORS[(finding.number - 1) % len(_COLORS)]
 
 
+def morphology_of(finding: Finding) -> Code:
+    morphology: Code = codes.SCT.Mass if finding.is_mass else codes.SCT.Nodule
+    return morphology
+
+
 def read_masks(path: Path, stack: Stack) -> list[tuple[tuple[slice, ...], NDArray[np.bool_]]] | None:
     """Each segment of a file of ours as a box of the stack and a mask, or None if it was drawn on another grid."""
     seg = dcmread(path)
@@ -114,7 +119,7 @@ def _describe(report: ResultContext, number: int, finding: Finding) -> hd.seg.Se
         segment_number=number,
         segment_label=finding.label,
         segmented_property_category=codes.SCT.MorphologicallyAbnormalStructure,
-        segmented_property_type=codes.SCT.Nodule,
+        segmented_property_type=morphology_of(finding),
         algorithm_type="AUTOMATIC",
         algorithm_identification=hd.AlgorithmIdentificationSequence(
             PRODUCT, codes.DCM.ArtificialIntelligence, report.algorithm_version

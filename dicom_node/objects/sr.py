@@ -10,10 +10,12 @@ from pydicom.sr.coding import Code
 
 from pulmonode.dicom_node import PRODUCT
 from pulmonode.dicom_node.objects.context import ResultContext, frame_numbers, sop_uids
+from pulmonode.dicom_node.objects.seg import morphology_of
 from pulmonode.dicom_node.references import reference_to
 from pulmonode.dicom_node.series.files import text
 from pulmonode.schema import DISCLAIMER
 from pulmonode.schema.findings import Finding
+from pulmonode.schema.report_text import paragraphs
 
 _DEVICE_UID = "2.25.145839027761934502817366459120384756201"
 _PRIVATE = "99PULMONODE"
@@ -39,7 +41,11 @@ _BENIGN_CALCIFICATION = Code("BENIGNCALC", _PRIVATE, "Benign pattern of calcific
 _MEAN_DIAMETER = Code("MEANDIAM", _PRIVATE, "Mean of long and short axis")
 _SOLID_VOLUME = Code("SOLIDVOL", _PRIVATE, "Volume of solid core")
 _SOLID_LONG_AXIS = Code("SOLIDAXIS", _PRIVATE, "Long axis of solid core")
+_SOLID_SHORT_AXIS = Code("SOLIDSHORT", _PRIVATE, "Short axis of solid core")
 _CALCIFICATION = Code("CALCIFIED", _PRIVATE, "Calcification suspected")
+_LUNG_RADS = Code("LUNGRADS", _PRIVATE, "Suggested Lung-RADS category")
+_BROCK_LOW = Code("BROCKLOW", _PRIVATE, "Brock risk, at least")
+_BROCK_HIGH = Code("BROCKHIGH", _PRIVATE, "Brock risk, at most")
 _DAYS = Code("d", "UCUM", "day")
 _COURSE = Code("COURSE", _PRIVATE, "Change since the prior")
 _PRIOR_VOLUME = Code("PRIORVOL", _PRIVATE, "Volume in the prior")
@@ -54,36 +60,11 @@ _NOT_ANALYZED = Code("111245", "DCM", "No algorithms succeeded; without findings
 _BOX_MARGIN_MM = 3
 
 
-def _summary(report: ResultContext) -> str:
-    if report.refusal:
-        return (
-            f"NOT ANALYZED ({report.refusal.reason}): {report.refusal.detail}. "
-            "This says nothing about whether there are nodules."
-        )
-    count = len(report.nodules)
-    review = report.findings.review
-    verb = "accepted" if review and (count or review.rejected) else "detected"
-    searched = "The search covers nodules and masses of {} to {} mm.".format(*report.size_range_mm)
-    if not count:
-        return f"No candidates {verb}; this does not exclude nodules. {searched}"
-    candidates = "candidate" if count == 1 else "candidates"
-    return f"{count} nodule {candidates} {verb}; this does not exclude other nodules. {searched}"
-
-
-def statements(report: ResultContext) -> list[str]:
-    """What every form of the report says in words."""
-    more = map(str, filter(None, [report.findings.review, report.findings.comparison, report.findings.guidance]))
-    warnings = [f"Warning: {warning}." for warning in report.findings.warnings]
-    unmarked = [_in_words(finding) for finding in report.nodules if finding.number not in report.segments]
-    return [_summary(report), *warnings, *unmarked, *more]
-
-
-def _in_words(finding: Finding) -> str:
-    """For a nodule that has no outline to show."""
-    image = "" if finding.image_number is None else f", in image {finding.image_number}"
-    place = ", ".join(f"{millimetres:.0f}" for millimetres in finding.center_lps_mm)
-    size = f"mean diameter {finding.mean_diameter_mm} mm, volume {finding.volume_mm3:.0f} mm3"
-    return f"{finding.label}: {finding.kind}, {size}{image}, at LPS ({place}) mm."
+def search_range(report: ResultContext) -> list[str]:
+    """What the model looks for, unless it did not look."""
+    return (
+        [] if report.refusal else ["The search covers nodules and masses of {} to {} mm.".format(*report.size_range_mm)]
+    )
 
 
 def build_sr(report: ResultContext, seg: Dataset | None) -> Dataset:
@@ -158,9 +139,12 @@ def _summary_items(report: ResultContext) -> list[hd.sr.ContentItem]:
     outcome = _NOT_ANALYZED if report.refusal else _FOUND if report.nodules else _CLEAR
     number = report.findings.series_number
     source = [] if number is None else [f"Source: series {number}."]
-    lines = (*statements(report), *source, DISCLAIMER)
+    lines = (*paragraphs(report.findings), *search_range(report), *source, DISCLAIMER)
+    guidance = report.findings.guidance
+    categories = [_category(guidance.category)] if guidance and guidance.category else []
     return [
         hd.sr.CodeContentItem(_CAD_SUMMARY, outcome, relationship_type="CONTAINS"),
+        *(hd.sr.CodeContentItem(_LUNG_RADS, category, relationship_type="CONTAINS") for category in categories),
         *(hd.sr.TextContentItem(codes.DCM.Comment, line, relationship_type="CONTAINS") for line in lines),
     ]
 
@@ -182,6 +166,8 @@ def _volume_group(
             hd.sr.Measurement(_SOLID_VOLUME, finding.solid_volume_mm3, _MM3),
             hd.sr.Measurement(_SOLID_LONG_AXIS, finding.solid_long_axis_mm, _MM),
         ]
+    if finding.solid_short_axis_mm is not None:
+        measurements.append(hd.sr.Measurement(_SOLID_SHORT_AXIS, finding.solid_short_axis_mm, _MM))
     evaluations = [hd.sr.QualitativeEvaluation(_ATTENUATION, _TYPES[finding.type])]
     features = (
         (_CALCIFICATION, finding.calcified),
@@ -191,6 +177,13 @@ def _volume_group(
     for name, is_present in features:
         if is_present is not None:
             evaluations.append(hd.sr.QualitativeEvaluation(name, codes.SCT.Yes if is_present else codes.SCT.No))
+    if finding.category:
+        evaluations.append(hd.sr.QualitativeEvaluation(_LUNG_RADS, _category(finding.category)))
+    if finding.brock:
+        measurements += [
+            hd.sr.Measurement(_BROCK_LOW, finding.brock.low_percent, _PERCENT),
+            hd.sr.Measurement(_BROCK_HIGH, finding.brock.high_percent, _PERCENT),
+        ]
     if change := finding.change:
         evaluations.append(
             hd.sr.QualitativeEvaluation(_COURSE, Code(change.course.name, _PRIVATE, change.course.capitalize()))
@@ -206,7 +199,7 @@ def _volume_group(
     return hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=hd.sr.TrackingIdentifier(finding.tracking_uid, finding.label),
         referenced_segment=hd.sr.ReferencedSegment(seg.SOPClassUID, seg.SOPInstanceUID, number, source_series=source),
-        finding_type=codes.SCT.Nodule,
+        finding_type=morphology_of(finding),
         finding_sites=[_site(finding)],
         algorithm_id=_algorithm(report),
         measurements=measurements,
@@ -228,7 +221,7 @@ def _box_group(report: ResultContext, finding: Finding) -> hd.sr.PlanarROIMeasur
         tracking_identifier=hd.sr.TrackingIdentifier(finding.tracking_uid, finding.label),
         referenced_region=hd.sr.ImageRegion("POLYLINE", corners, image),
         geometric_purpose=_BOX,
-        finding_type=codes.SCT.Nodule,
+        finding_type=morphology_of(finding),
         finding_sites=[_site(finding)],
         measurements=_axes(finding),
     )
@@ -239,6 +232,10 @@ def _axes(finding: Finding) -> list[hd.sr.Measurement]:
         hd.sr.Measurement(codes.SCT.LongAxis, finding.long_axis_mm, _MM),
         hd.sr.Measurement(codes.SCT.ShortAxis, finding.short_axis_mm, _MM),
     ]
+
+
+def _category(category: str) -> Code:
+    return Code(f"LUNGRADS{category}", _PRIVATE, f"Lung-RADS {category}")
 
 
 def _site(finding: Finding) -> hd.sr.FindingSite:

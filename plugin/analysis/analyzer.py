@@ -23,6 +23,7 @@ from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import GuidanceRule, SelectionRules, Settings
 from pulmonode.plugin.export.outputs import History, Result, written
 from pulmonode.plugin.guidelines import with_guidance
+from pulmonode.plugin.guidelines.importance import by_importance, without_small_nodules
 from pulmonode.schema.change import Comparison
 from pulmonode.schema.findings import Finding, Findings, Provenance
 from pulmonode.schema.outputs import DEFAULT_OUTPUTS, Output
@@ -52,6 +53,7 @@ class Analyzer:
     rules: SelectionRules = field(default_factory=SelectionRules)
     outputs: Collection[Output] = tuple(DEFAULT_OUTPUTS)
     guidance: list[GuidanceRule] = field(default_factory=list)
+    min_diameter_mm: float = 0
 
     def analyze(
         self, scan: Scan, timer: Timer, open_prior: OpenPrior = lambda: NO_PRIOR, tracked: Sequence[TrackedNodule] = ()
@@ -78,7 +80,7 @@ class Analyzer:
             nodules=nodules,
             comparison=comparison,
         )
-        return Analysis(with_guidance(findings, self.guidance, scan.descriptions, scan.age_years), segments)
+        return self._as_reported(scan, findings, segments)
 
     def not_analyzed(self, provenance: Provenance, why: NotAnalyzed) -> Findings:
         return replace(self._blank(provenance), status=why.status, reason=why.reason, detail=why.detail)
@@ -121,6 +123,19 @@ class Analyzer:
         scan = select(study, Timer(), self.rules, self.pipeline.device).scan
         return Prior(scan, known) if scan else "the images of the earlier CT cannot be read"
 
+    def _as_reported(self, scan: Scan, findings: Findings, segments: dict[int, Segment]) -> Analysis:
+        """Leave out what is too small, number the rest by importance, and work out the suggestion."""
+        findings = without_small_nodules(findings, self.min_diameter_mm)
+        nodules = []
+        renumbered = {}
+        for number, finding in enumerate(by_importance(findings), 1):
+            segment = segments[finding.number]
+            frame_number = scan.frame_numbers[segment.key_slice] if scan.frame_numbers else None
+            nodules.append(replace(finding, number=number, frame_number=frame_number))
+            renumbered[number] = segment
+        findings = findings.with_nodules(nodules)
+        return Analysis(with_guidance(findings, self.guidance, scan.descriptions, scan.age_years, scan.sex), renumbered)
+
     def _blank(self, provenance: Provenance) -> Findings:
         return Findings(**asdict(provenance), model_version=self.pipeline.version, min_score=self.min_score)
 
@@ -146,7 +161,9 @@ def load_analyzer(settings: Settings) -> Analyzer:
     pipeline = Pipeline.load(settings.model or SHIPPED, pick_device(settings.device))
     load_standard()
     min_score = pipeline.min_score if settings.min_score is None else settings.min_score
-    return Analyzer(pipeline, min_score, settings.selection, settings.outputs, settings.guidance)
+    return Analyzer(
+        pipeline, min_score, settings.selection, settings.outputs, settings.guidance, settings.min_diameter_mm
+    )
 
 
 def _finding(number: int, nodule: Nodule, image_number: int | None) -> Finding:

@@ -208,7 +208,8 @@ class Cohort:
     def _signature(self, inputs: list[Input], *more: object) -> str:
         """Stands for all that a result is made from."""
         analyzer = self._analyzer
-        settings = analyzer.min_score, analyzer.rules, sorted(analyzer.outputs), analyzer.guidance, self._priors
+        limits = analyzer.min_score, analyzer.min_diameter_mm
+        settings = limits, analyzer.rules, sorted(analyzer.outputs), analyzer.guidance, self._priors
         digest = hashlib.sha256(ascii((__version__, analyzer.pipeline.version, settings, more)).encode())
         for file in inputs:
             digest.update(ascii(file.stamp()).encode())

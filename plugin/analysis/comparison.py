@@ -100,6 +100,8 @@ def _matched(
         score=round(prior_nodule.score, 6),
         volume_mm3=round(measures.volume_mm3, 1),
         mean_diameter_mm=_mean_diameter_mm(prior_nodule),
+        long_axis_mm=round(measures.axes.long_mm, 1),
+        short_axis_mm=round(measures.axes.short_mm, 1),
         type=measures.type,
         solid_long_axis_mm=round(measures.solid_core.long_axis_mm, 1) if measures.solid_core else None,
     )

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from pydicom import Dataset
 
-from pulmonode.dicom_node.identity import age_years, person_of, scanned_at
-from pulmonode.dicom_node.provenance import descriptions_of, image_number_of, provenance_of
+from pulmonode.dicom_node.identity import age_years, person_of, scanned_at, sex_of
+from pulmonode.dicom_node.provenance import descriptions_of, frame_number_of, image_number_of, provenance_of
 from pulmonode.dicom_node.series.files import Series, text
 from pulmonode.dicom_node.series.pixels import Pixels, decode, is_lossy
 from pulmonode.dicom_node.series.stack import Stack
@@ -53,10 +53,12 @@ class DicomScan(Scan):
             part=stack.part,
             provenance=provenance_of(header),
             image_numbers=[image_number_of(frame.image.header) for frame in stack.frames],
+            frame_numbers=[frame_number_of(frame) for frame in stack.frames],
             source_warnings=_warnings(series, stack),
             patient=person_of(header),
             scanned_at=scanned_at(header),
             age_years=age_years(header),
+            sex=sex_of(header),
             descriptions=descriptions_of(header),
         )
 

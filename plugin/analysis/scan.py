@@ -37,11 +37,15 @@ class Scan:
     provenance: Provenance = field(default_factory=Provenance)
     image_numbers: Sequence[int | None] = ()
     """The InstanceNumber of each slice."""
+    frame_numbers: Sequence[int | None] = ()
+    """Each slice's frame in its image, where that has many."""
     source_warnings: Sequence[str] = ()
     """What the reader of the files found amiss."""
     patient: PatientIdentity | None = None
     scanned_at: datetime | None = None
     age_years: int | None = None
+    sex: str | None = None
+    """DICOM's letter."""
     descriptions: Sequence[str] = ("",)
     """What the exam was called. A guidance rule is chosen by it."""
 

@@ -102,6 +102,8 @@ def show_outcome(outcome: "Outcome") -> None:
 
 
 def show_findings(findings: "Findings") -> None:
+    from pulmonode.schema import report_text
+
     out = console()
     out.print(printable(f"Series {findings.series_uid}"), style="bold")
     about = {
@@ -117,18 +119,11 @@ def show_findings(findings: "Findings") -> None:
         return
     for warning in findings.warnings:
         out.print(printable(f"Warning: {warning}"), style="yellow")
-    if findings.comparison:
-        out.print(str(findings.comparison))
-    if findings.guidance:
-        out.print(str(findings.guidance))
-    if not findings.nodules:
-        out.print("No candidates detected; this does not exclude nodules.\n")
-        return
-    columns = ["#", "Score", "Place", "Type", "Axes mm", "Volume mm3", "HU", "Centre, LPS mm"]
-    print_table("", columns, map(_row, findings.nodules))
-    for nodule in findings.nodules:
-        if nodule.change:
-            out.print(f"{nodule.label}: {nodule.change}")
+    if findings.nodules:
+        columns = ["#", "Score", "Place", "Type", "Axes mm", "Volume mm3", "HU", "Centre, LPS mm"]
+        print_table("", columns, map(_row, findings.reported))
+    lines = [report_text.summary(findings), *report_text.nodule_lines(findings), *report_text.conclusions(findings)]
+    out.print("\n".join(lines), end="\n\n")
 
 
 def _row(nodule: "Finding") -> list[object]:

@@ -94,7 +94,8 @@ def _analyze(scans: list[Path], truth: "Truth", settings: "Settings", out: Path)
     from pulmonode.plugin.analysis.validation import LOWEST_SCORE
 
     analyzer = load_analyzer(settings)
-    generous = replace(analyzer, min_score=min(LOWEST_SCORE, analyzer.min_score), outputs=(), guidance=[])
+    min_score = min(LOWEST_SCORE, analyzer.min_score)
+    generous = replace(analyzer, min_score=min_score, min_diameter_mm=0, outputs=(), guidance=[])
     labelled = {scan.keys[0] for scan in truth.scans}
     cohort = Cohort(generous, scans, out / "results", priors=False, each_of=labelled)
     with progress_bars() as progress:

@@ -178,6 +178,7 @@ class Settings(_Section):
     device: str = "auto"
     model: Path | None = None
     min_score: Annotated[float, Field(ge=0, le=1)] | None = None
+    min_diameter_mm: Annotated[float, Field(ge=0, le=6)] = 0
     database_url: Annotated[str, Field(pattern=r"^postgresql(\+psycopg)?://")] | None = None
     broker_url: Annotated[str, Field(pattern=r"^(redis|amqp)s?://")] | None = None
     local_worker: bool = True

@@ -9,11 +9,11 @@ from PIL import Image, ImageDraw
 from pulmonode.dicom_node import PRODUCT
 from pulmonode.dicom_node.objects.context import ResultContext
 from pulmonode.dicom_node.objects.seg import color_of
-from pulmonode.dicom_node.objects.sr import statements
 from pulmonode.plugin.export import overlays
 from pulmonode.plugin.export.mpr import MprView
 from pulmonode.plugin.export.overlays import font
 from pulmonode.schema.findings import Finding
+from pulmonode.schema.report_text import conclusions, summary, warnings
 
 _WIDTH = 800
 _HEIGHT = 576
@@ -59,9 +59,9 @@ def facts(finding: Finding) -> list[str]:
 
 def _summary(report: ResultContext, view: MprView | None) -> Image.Image:
     picture = _sheet(report, "NOT ANALYZED" if report.refusal else "Lung nodule summary")
-    lines: list[Line] = [
-        (line, _AMBER if line.startswith(("Warning", "NOT")) else _GRAY) for line in statements(report)
-    ]
+    findings = report.findings
+    statements = [summary(findings), *warnings(findings), *conclusions(findings)]
+    lines: list[Line] = [(line, _AMBER if line.startswith(("Warning", "NOT")) else _GRAY) for line in statements]
     if not view:
         _write(picture, lines, 40, _HEIGHT // 3, 90)
         return picture

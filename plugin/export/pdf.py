@@ -16,11 +16,11 @@ from reportlab.platypus import Flowable, Frame, Image, KeepInFrame, Paragraph, T
 from pulmonode.dicom_node import PRODUCT
 from pulmonode.dicom_node.identity import parse_date, spoken_name
 from pulmonode.dicom_node.objects.context import ResultContext
-from pulmonode.dicom_node.objects.sr import statements
 from pulmonode.plugin.export import overlays
 from pulmonode.plugin.export.mpr import MprView
 from pulmonode.schema import DISCLAIMER
 from pulmonode.schema.findings import Finding
+from pulmonode.schema.report_text import paragraphs
 
 _MARGIN = 40
 _WIDTH = A4[0] - 2 * _MARGIN
@@ -43,7 +43,7 @@ def one_page(report: ResultContext, view: MprView | None) -> bytes:
         _text(report.stamp, _STAMP),
         _text(f"{spoken_name(str(who.PatientName))} · ID {who.PatientID or 'none'} · born {born}"),
         _text(f"CT of {scanned} · accession {who.AccessionNumber or 'none'}"),
-        *map(_text, statements(report)),
+        *map(_text, paragraphs(report.findings)),
     ]
     if view:
         story.append(_pictures(report, view))

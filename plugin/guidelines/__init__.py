@@ -8,7 +8,7 @@ from pulmonode.plugin.config.settings import GuidanceRule
 from pulmonode.plugin.guidelines import bts, fleischner, lung_rads
 from pulmonode.plugin.guidelines.brock import brock_risk
 from pulmonode.plugin.guidelines.progression import grew_earlier, is_granuloma
-from pulmonode.plugin.guidelines.suggestion import WORK_UP, Suggestion, in_words, is_doubtful, named
+from pulmonode.plugin.guidelines.suggestion import WORK_UP, Suggestion, in_words, named
 from pulmonode.schema.findings import Finding, Findings, Guidance
 
 _SYSTEMS = {"lung-rads": lung_rads.SYSTEM, "fleischner": fleischner.SYSTEM, "bts": bts.SYSTEM}
@@ -42,12 +42,15 @@ def with_guidance(
     suggestion = _suggest(findings, rule, age_years)
     if not suggestion:
         return findings
-    sure = replace(findings, nodules=[finding for finding in nodules if not is_doubtful(finding)])
+    sure = replace(findings, nodules=[finding for finding in nodules if not finding.is_doubtful])
     doubt = _doubt(suggestion, _suggest(sure, rule, age_years))
+    remarks = list(suggestion.remarks)
+    if findings.unlisted:
+        remarks.append(f"Marks under {findings.min_diameter_mm:g} mm that are not listed are not counted")
     guidance = Guidance(
         system=_SYSTEMS[rule.system],
         category=suggestion.category,
-        advice=". ".join([suggestion.step, *_grounds(suggestion), *doubt, *suggestion.remarks]),
+        advice=". ".join([suggestion.step, *_grounds(suggestion), *doubt, *remarks]),
         nodule=suggestion.finding.number if suggestion.finding else None,
     )
     return replace(findings, guidance=guidance)
@@ -127,7 +130,7 @@ def _doubt(suggestion: Suggestion, if_sure: Suggestion | None) -> list[str]:
     if if_sure and (if_sure.step, if_sure.category) == (suggestion.step, suggestion.category):
         return []
     doubt = "The suggestion hangs on a doubtful mark"
-    if suggestion.finding and is_doubtful(suggestion.finding):
+    if suggestion.finding and suggestion.finding.is_doubtful:
         doubt += f", with a score of {suggestion.finding.score:.2f}"
     if if_sure and if_sure.category and if_sure.category != suggestion.category:
         return [f"{doubt}: without such marks the category is {if_sure.category}"]

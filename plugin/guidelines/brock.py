@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 from pulmonode.plugin.guidelines.progression import grew_earlier, has_advanced, is_granuloma
-from pulmonode.plugin.guidelines.suggestion import is_doubtful
 from pulmonode.schema.findings import BrockRisk, Finding
 
 _ADULT_AGES = (18, 90)
@@ -19,7 +18,7 @@ def brock_risk(finding: Finding, findings: Sequence[Finding], age: int | None, s
     if finding.is_mass or is_granuloma(finding) or has_advanced(finding) or grew_earlier(finding):
         return None
     others = [other for other in findings if other.number != finding.number and not is_granuloma(other)]
-    counts = (1 + len(others), 1 + sum(not is_doubtful(other) for other in others))
+    counts = (1 + len(others), 1 + sum(not other.is_doubtful for other in others))
     is_female = {"F": True, "M": False}.get(sex or "")
     is_upper = None if finding.near_fissure or not finding.lobe else finding.lobe in ("RUL", "LUL")
     # Each is the least and the most that a predictor adds to the log odds.

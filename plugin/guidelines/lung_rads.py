@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pulmonode.plugin.guidelines.progression import (
-    GROWTH_MM,
     core_gain_mm,
     gain_mm,
     has_advanced,
@@ -16,7 +15,7 @@ from pulmonode.plugin.guidelines.progression import (
     solid_part_mm,
 )
 from pulmonode.plugin.guidelines.suggestion import SIX_MONTHS, THREE_MONTHS, WORK_UP, Suggestion, in_words, named
-from pulmonode.schema.change import IntervalChange, PriorMeasurement
+from pulmonode.schema.change import GROWTH_MM, IntervalChange, PriorMeasurement
 from pulmonode.schema.findings import Finding
 
 SYSTEM = "Lung-RADS v2022"
@@ -50,11 +49,18 @@ def lung_rads(findings: Sequence[Finding], days: int) -> Suggestion:
     """The exam takes its most suspicious nodule. `days` is the time since the prior."""
     if not findings:
         return Suggestion(_STEPS["1"], "1")
-    worst = max(findings, key=lambda finding: (rate(finding, days).rank, finding.score))
+    worst = max(findings, key=lambda finding: concern(finding, days))
     rating = rate(worst, days)
     reason = ", ".join(filter(None, [in_words(worst), rating.reason]))
     remarks = _remarks(findings, days)
     return Suggestion(_STEPS[rating.category], rating.category, worst, reason, remarks, rating.category == "4B")
+
+
+def concern(finding: Finding, days: int) -> tuple[float, ...]:
+    """Sorts by category, then sure marks above doubtful ones, changing above quiet ones, and then by size."""
+    is_changing = has_advanced(finding) or has_course(finding, IntervalChange.NEW)
+    sizes = (solid_part_mm(finding), finding.mean_diameter_mm, finding.volume_mm3)
+    return (rate(finding, days).rank, not finding.is_doubtful, is_changing, *sizes)
 
 
 def rate(finding: Finding, days: int) -> Rating:

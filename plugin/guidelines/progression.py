@@ -1,10 +1,9 @@
 """How a nodule has changed since the prior, in the terms that the rules share."""
 
-from pulmonode.schema.change import IntervalChange, PriorMeasurement
+from pulmonode.schema.change import GROWTH_MM, IntervalChange, PriorMeasurement
 from pulmonode.schema.findings import Finding
 from pulmonode.schema.segment import mean_diameter_mm
 
-GROWTH_MM = 1.5
 _SOLIDITY = ("non-solid", "part-solid", "solid")
 
 

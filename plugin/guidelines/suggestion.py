@@ -12,8 +12,6 @@ TWELVE_MONTHS = 336
 
 WORK_UP = "diagnostic work-up"
 
-_SURE_SCORE = 0.5
-
 
 @dataclass(frozen=True)
 class Suggestion:
@@ -30,14 +28,8 @@ class Suggestion:
     is_work_up: bool = False
 
 
-def is_doubtful(finding: Finding) -> bool:
-    """More likely not a nodule than one, and no reader has accepted it."""
-    return finding.score < _SURE_SCORE and not finding.accepted
-
-
 def named(findings: Sequence[Finding]) -> str:
-    numbers = ", ".join(str(finding.number) for finding in findings)
-    return f"nodule {numbers}" if len(findings) == 1 else f"nodules {numbers}"
+    return ", ".join(finding.label.lower() for finding in sorted(findings, key=lambda finding: finding.number))
 
 
 def in_words(finding: Finding) -> str:

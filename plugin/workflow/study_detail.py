@@ -13,6 +13,7 @@ from pulmonode.plugin.workflow.results import conflicts, priors
 from pulmonode.plugin.workflow.worklist import WorklistEntry, entry_of, studies_under
 from pulmonode.schema.findings import Findings, Guidance
 from pulmonode.schema.outputs import object_name
+from pulmonode.schema.report_text import report_text
 
 
 @dataclass(frozen=True)
@@ -76,11 +77,13 @@ class Detail:
     """`findings` is as in findings.json, but lists the rejected nodules too. Each has the reader's `accepted`.
 
     `analysis_id` names its images and outlines. `volumes_mm3` has each nodule's volume by day, under its tracking UID.
+    `report` is the text to dictate from.
     """
 
     study: WorklistEntry
     has_images: bool
     findings: Findings | None
+    report: str | None
     analysis_id: int | None
     series: list[SeriesLine]
     revisions: list[RevisionLine]
@@ -104,6 +107,7 @@ def detail_of(session: Session, study: Study) -> Detail:
         study=entry_of(study),
         has_images=result.has_images if result else study.images_at is not None,
         findings=findings,
+        report=report_text(findings) if findings else None,
         analysis_id=result.id if result else None,
         series=[SeriesLine(row.uid, row.scanner, row.sender, row.status, row.reason) for row in study.series],
         revisions=list(map(_revision_line, study.revisions)),

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+GROWTH_MM = 1.5
+"""A diameter that gains more than this has grown, by the least that any guideline counts."""
+
 
 class IntervalChange(StrEnum):
     NEW = "new"
@@ -42,6 +45,8 @@ class PriorMeasurement(NoduleHistory):
     type: str
     solid_long_axis_mm: float | None
     solid_short_axis_mm: float | None = None
+    long_axis_mm: float | None = None
+    short_axis_mm: float | None = None
 
 
 @dataclass(frozen=True)

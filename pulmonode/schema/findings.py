@@ -19,6 +19,7 @@ from pulmonode.schema.reasons import NotAnalyzed, Reason, Status
 from pulmonode.schema.series_part import SeriesPart
 
 MASS_MM = 30
+_SURE_SCORE = 0.5
 _LOBES = {
     "RUL": "right upper lobe",
     "RML": "right middle lobe",
@@ -54,7 +55,7 @@ class Finding:
     """A nodule, as it is reported."""
 
     number: int
-    """As in the SR, SEG and pictures. It stays through a review, whichever others are rejected."""
+    """By importance, as in the SR, SEG and pictures. It stays through a review, whichever others are rejected."""
     tracking_uid: str
     """The same in the SR and SEG, and kept by a later revision or scan."""
     origin: Origin = Origin.MODEL
@@ -66,6 +67,8 @@ class Finding:
     """The centre in DICOM patient coordinates."""
     image_number: int | None = None
     """The InstanceNumber of the slice that holds the long axis."""
+    frame_number: int | None = None
+    """That slice's frame, where the image has many."""
     volume_mm3: float
     long_axis_mm: float
     """The longest line in any source slice."""
@@ -99,7 +102,12 @@ class Finding:
 
     @property
     def label(self) -> str:
-        return f"Nodule {self.number}"
+        return f"{'Mass' if self.is_mass else 'Nodule'} {self.number}"
+
+    @property
+    def is_doubtful(self) -> bool:
+        """More likely not a nodule than one, and no reader has accepted it."""
+        return self.score < _SURE_SCORE and not self.accepted
 
     @property
     def kind(self) -> str:
@@ -204,11 +212,15 @@ class Findings(Provenance):
     """A digest of the model's files."""
     min_score: float
     """The score from which marks are listed."""
+    min_diameter_mm: float = 0
+    """The site's least size."""
+    unlisted: int = 0
+    """How many marks were left out for being under it."""
     lungs_whole: bool = False
     unassessed: list[UnassessedLung] = field(default_factory=list)
     """Each is also among the warnings."""
     nodules: list[Finding] = field(default_factory=list)
-    """Nodules and masses, best first."""
+    """Nodules and masses, best score first."""
     comparison: Comparison | None = None
     guidance: Guidance | None = None
     review: Review | None = None
@@ -224,6 +236,12 @@ class Findings(Provenance):
         """With those that a reader has rejected, by number."""
         rejected = self.review.rejected if self.review else []
         return sorted([*self.nodules, *rejected], key=lambda finding: finding.number)
+
+    @property
+    def reported(self) -> list[Finding]:
+        """What every output lists, by number."""
+        listed = [finding for finding in self.nodules if finding.accepted is not False]
+        return sorted(listed, key=lambda finding: finding.number)
 
     @property
     def days_since_prior(self) -> int:
@@ -245,6 +263,7 @@ class Findings(Provenance):
         """Put each nodule where its verdict says."""
         rejected = [finding for finding in all_nodules if finding.accepted is False]
         listed = [finding for finding in all_nodules if finding.accepted is not False]
+        listed.sort(key=lambda finding: -finding.score)
         return replace(self, nodules=listed, review=replace(self.review, rejected=rejected) if self.review else None)
 
     def without_comparison(self, why_not: str) -> "Findings":

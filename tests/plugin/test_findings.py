@@ -38,7 +38,7 @@ def test_findings_json_reads_back_whole(analysed):
 
 def test_a_review_keeps_every_nodule_with_its_verdict(analysed):
     first = analysed[0].nodules[0]
-    findings = replace(analysed[0], nodules=[first, replace(first, number=2)])
+    findings = replace(analysed[0], nodules=[replace(first, number=1), replace(first, number=2)])
     reviewed = findings.reviewed("ada", datetime(2024, 5, 6, 7, 8), {2})
     assert [(nodule.number, nodule.accepted) for nodule in reviewed.nodules] == [(2, True)]
     assert [(nodule.number, nodule.accepted) for nodule in reviewed.review.rejected] == [(1, False)]

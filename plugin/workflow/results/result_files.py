@@ -30,7 +30,7 @@ def find_object(revision: Revision, kind: str, settings: Settings) -> Path | Non
 
 def rejections_for(study: Study, settings: Settings) -> Rejections:
     """Of the last revision that went out."""
-    last = next((revision for revision in reversed(study.revisions) if _went_out(revision)), None)
+    last = next((revision for revision in reversed(study.revisions) if went_out(revision)), None)
     rejections = {}
     for destination in settings.destinations_by_name.values():
         if last and destination.reject_replaced:
@@ -70,7 +70,7 @@ def sweep(session: Session, study_uid: str, settings: Settings) -> None:
             path.unlink(missing_ok=True)
 
 
-def _went_out(revision: Revision) -> bool:
+def went_out(revision: Revision) -> bool:
     """Whether a destination has it, or will have."""
     states = {delivery.state for item in revision.objects if item.kind != NOTE for delivery in item.deliveries}
     return not revision.held and states != {DeliveryState.CANCELLED}

@@ -51,8 +51,12 @@ class Basis:
 def history_of(study: Study) -> History:
     if not study.latest:
         return History()
-    objects = (item for revision in study.revisions for item in revision.objects)
-    predecessors = {item.kind: Predecessor(item.series_uid, item.sop_uid) for item in objects}
+    predecessors = {
+        item.kind: Predecessor(revision.number, item.series_uid, item.sop_uid)
+        for revision in study.revisions
+        if result_files.went_out(revision)
+        for item in revision.objects
+    }
     centers = {nodule.tracking_uid: nodule.center_lps_mm for nodule in study.latest.findings.all_nodules}
     return History(study.latest.number, predecessors, centers)
 

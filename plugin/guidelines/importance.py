@@ -1,0 +1,36 @@
+"""Which findings matter most, and which are too small to list. Both hold whatever rule an exam falls under."""
+
+from dataclasses import replace
+
+from pulmonode.plugin.guidelines.lung_rads import concern, rate
+from pulmonode.plugin.guidelines.progression import has_advanced, prior_of
+from pulmonode.schema.findings import Finding, Findings
+
+
+def by_importance(findings: Findings) -> list[Finding]:
+    """Masses, then the nodules from the highest Lung-RADS category down."""
+    days = findings.days_since_prior
+    return sorted(findings.nodules, key=lambda finding: (finding.is_mass, concern(finding, days)), reverse=True)
+
+
+def without_small_nodules(findings: Findings, min_diameter_mm: float) -> Findings:
+    """Apply a site's least size. The result counts what it leaves out."""
+    days = findings.days_since_prior
+    listed = [
+        finding
+        for finding in findings.nodules
+        if finding.mean_diameter_mm >= min_diameter_mm or _matters_though_small(finding, days)
+    ]
+    comparison = findings.comparison
+    if comparison:
+        absent = [nodule for nodule in comparison.absent if nodule.mean_diameter_mm >= min_diameter_mm]
+        comparison = replace(comparison, absent=absent)
+    unlisted = len(findings.nodules) - len(listed)
+    return replace(findings, nodules=listed, comparison=comparison, min_diameter_mm=min_diameter_mm, unlisted=unlisted)
+
+
+def _matters_though_small(finding: Finding, days: int) -> bool:
+    """It is being followed, has advanced, or needs an early CT because it is new."""
+    prior = prior_of(finding)
+    is_followed = prior is not None and prior.category is not None
+    return is_followed or has_advanced(finding) or rate(finding, days).category not in ("1", "2")
