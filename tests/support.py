@@ -101,10 +101,23 @@ def dciodvfy_errors(path):
     return [line for line in report.splitlines() if line.startswith("Error")]
 
 
-def next_result(pacs):
-    """The objects that arrive at a stand-in PACS up to the next SR, by modality."""
+def next_result(pacs, *awaited):
+    """The next result at a stand-in PACS, by modality: up to its SR, and then the pictures that are there or awaited.
+
+    Late pictures of the result before it are passed over.
+    """
     objects = {}
-    while "SR" not in objects:
+    while not {"SR", *awaited} <= objects.keys() or _modalities_waiting(pacs)[:1] in (["OT"], ["PR"], ["DOC"]):
         dataset = dcmread(pacs.arrived.get(timeout=120))
-        objects[dataset.Modality] = dataset
+        if "SR" in objects or dataset.Modality not in ("OT", "PR", "DOC"):
+            objects[dataset.Modality] = dataset
     return objects
+
+
+def has_further_report(pacs):
+    return "SR" in _modalities_waiting(pacs)
+
+
+def _modalities_waiting(pacs):
+    with pacs.arrived.mutex:
+        return [path.name.split(".")[0] for path in pacs.arrived.queue]

@@ -38,6 +38,7 @@ class Action(StrEnum):
     FAIL = "fail"
     UNCHANGED = "unchanged"
     ISSUE = "issue"
+    DRAW = "draw"
     HOLD = "hold"
     RELEASE = "release"
     DELIVER = "deliver"

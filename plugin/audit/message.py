@@ -59,7 +59,7 @@ _KINDS: dict[str, _Kind] = {
     Action.QUERY: _Kind("110112", "E", None, _SOURCE, _DESTINATION),
     **dict.fromkeys([Action.QUERIED, Action.SEARCH], _Kind("110112", "E", None, _DESTINATION, _SOURCE)),
     **dict.fromkeys([Action.CORRECT, Action.CONFLICT, Action.SETTLE], _Kind("110110", "U")),
-    Action.ISSUE: _Kind("110103", "C"),
+    **dict.fromkeys([Action.ISSUE, Action.DRAW], _Kind("110103", "C")),
     **dict.fromkeys([Action.REVIEW, Action.UNLINK, Action.HOLD, Action.RELEASE], _CHANGED),
     Action.PURGE: _Kind("110105", "D"),
     Action.EXPORT: _Kind("110106", "R", None, _SOURCE, _DESTINATION),

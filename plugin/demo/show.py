@@ -108,6 +108,7 @@ def _idle(database: Database) -> bool:
         tables.SeriesRow.receiving,
         Job.due_at.is_not(None),
         tables.Revision.hold == tables.Hold.RELEASED,
+        tables.Revision.pictures == tables.Pictures.DRAWN,
         tables.DELIVERY_PENDING,
     )
     with database.read() as session:

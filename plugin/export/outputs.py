@@ -12,7 +12,7 @@ from pulmonode.dicom_node.objects.context import Predecessor, ResultContext
 from pulmonode.models.imaging.volume import Volume
 from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.export.writers import Materials
-from pulmonode.schema.outputs import RECORD_OUTPUTS, Output, object_name
+from pulmonode.schema.outputs import PICTURE_OUTPUTS, RECORD_OUTPUTS, Output, object_name
 from pulmonode.schema.reasons import Status
 from pulmonode.schema.trouble import trouble_of
 
@@ -47,7 +47,7 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Result:
-    """The objects are in the order of sending: the SR comes last, after the SEG that it refers to."""
+    """The objects are in the order of sending: the SEG, the SR that refers to it, and the pictures."""
 
     report: ResultContext
     objects: list[Encoded]
@@ -63,12 +63,20 @@ class Result:
 
 def written(report: ResultContext, volume: Volume | None, outputs: Collection[Output]) -> Result:
     """The DICOM objects among the outputs. The SR and SEG are always made, as they are the record."""
-    materials = Materials(report, volume)
+    return _write_all(Materials(report, volume), RECORD_OUTPUTS.union(outputs))
+
+
+def written_pictures(report: ResultContext, volume: Volume | None, outputs: Collection[Output]) -> Result:
+    """The others alone, for a report whose SR and SEG have gone ahead."""
+    return _write_all(Materials(report, volume), PICTURE_OUTPUTS.intersection(outputs))
+
+
+def _write_all(materials: Materials, outputs: Collection[Output]) -> Result:
     objects: list[Encoded] = []
     for output in Output:
-        if output.kind and (output in outputs or output in RECORD_OUTPUTS):
+        if output.kind and output in outputs:
             objects += _write(output, materials)
-    return Result(report, objects)
+    return Result(materials.report, objects)
 
 
 def _write(output: Output, materials: Materials) -> list[Encoded]:

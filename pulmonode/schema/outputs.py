@@ -14,10 +14,10 @@ class Output(StrEnum):
     """
 
     SEG = "seg", "writers:write_seg", "seg", "1.2.840.10008.5.1.4.1.1.66.4"
+    SR = "sr", "writers:write_sr", "sr", "1.2.840.10008.5.1.4.1.1.88.34"  # After the SEG that it refers to.
     KEY_IMAGES = "key_images", "writers:write_key_images", "ot", "1.2.840.10008.5.1.4.1.1.7"
     GSPS = "gsps", "writers:write_gsps", "pr", "1.2.840.10008.5.1.4.1.1.11.1"
     PDF = "pdf", "writers:write_pdf", "doc", "1.2.840.10008.5.1.4.1.1.104.1"
-    SR = "sr", "writers:write_sr", "sr", "1.2.840.10008.5.1.4.1.1.88.34"  # Last, after the SEG that it refers to.
     NIFTI = "nifti", "label_map:write_label_map", "", "", "labels.nii.gz"
 
     writer: str
@@ -37,6 +37,7 @@ class Output(StrEnum):
 
 RECORD_OUTPUTS = frozenset({Output.SR, Output.SEG})
 """Made whether or not anybody asks for them."""
+PICTURE_OUTPUTS = frozenset(output for output in Output if output.kind) - RECORD_OUTPUTS
 DEFAULT_OUTPUTS = [Output.SR, Output.SEG, Output.KEY_IMAGES]
 OUTPUT_OF_KIND = {output.kind: output for output in Output if output.kind}
 

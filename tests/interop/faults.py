@@ -211,7 +211,7 @@ def _settled(service, open_states):
     open_work = [
         "series WHERE receiving",
         "job WHERE due_at IS NOT NULL",
-        "revision WHERE hold = 'released'",
+        "revision WHERE hold = 'released' OR pictures IS NOT NULL",
         f"delivery WHERE state IN ({open_states})",
     ]
     return not service.query(" UNION ".join(f"SELECT 1 FROM {rows}" for rows in open_work))
@@ -252,6 +252,7 @@ def _check_objects(site, patients):
         assert max(Counter((item.SeriesNumber, item.InstanceNumber) for item in stored).values()) == 1
         states = {delivery.object.sop_uid: delivery.state for delivery in study.deliveries}
         delivered = {sop_uid for sop_uid, state in states.items() if state == DeliveryState.DELIVERED}
+        assert {item.kind for item in study.latest.objects} == {"seg", "sr", "ot"}
         assert {item.sop_uid for item in study.latest.objects} <= delivered <= audited
         assert delivered <= {item.SOPInstanceUID for item in stored} <= states.keys()
     for study_uid, count in chests.items():

@@ -31,7 +31,8 @@ def job(tmp_path_factory):
     with Orthanc(folder / "orthanc") as orthanc, Service(folder, "--send-to", orthanc.destination) as service:
         run(program("echoscu", "dcmtk"), "-aec", "PULMONODE", "127.0.0.1", service.port)
         run(program("storescu", "dcmtk"), "-xt", "-aec", "PULMONODE", "+sd", "127.0.0.1", service.port, ct)
-        wait_for(lambda: any(event["kind"] == "sr" for event in service.events("deliver")))
+        objects = wait_for(lambda: service.events("draw"))[0]["objects"] | service.events("issue")[0]["objects"]
+        wait_for(lambda: len(service.events("deliver")) == len(objects))
         (sr,), (seg,) = orthanc.find(Modality="SR"), orthanc.find(Modality="SEG")
         sources = [dcmread(path, stop_before_pixels=True) for path in ct.iterdir()]
         yield SimpleNamespace(service=service, sr=orthanc.download(sr), seg=orthanc.download(seg), sources=sources)
@@ -82,8 +83,9 @@ def test_the_boxes_lie_around_the_nodules_on_their_slices(job):
 
 def test_every_step_is_audited_and_the_log_holds_no_patient_data(job):
     actions = [row["action"] for row in job.service.query("SELECT action FROM audit_event ORDER BY id")]
-    objects = job.service.events("issue")[0]["objects"]
-    assert actions == ["start", "worker", "receive", "claim", "analyze", "issue", *["deliver"] * len(objects)]
+    assert actions[:6] == ["start", "worker", "receive", "claim", "analyze", "issue"]
+    assert set(actions[6:]) == {"draw", "deliver"}
+    assert [event["kind"] for event in job.service.events("deliver")][:3] == ["seg", "sr", "ot"]
     assert job.service.events("receive")[0]["instances"] == 140
     assert f"{len(actions)} events" in run(*PULMONODE, "audit", "verify", "--data-dir", job.service.data).stdout
     log = job.service.log.read_text()

@@ -36,7 +36,7 @@ def test_a_separate_worker_on_postgres_and_rabbitmq_restarts_itself_when_its_gpu
             with subprocess.Popen([*PULMONODE, "worker", *map(str, service.options)], env=service.env) as worker:
                 try:
                     service.push(new_study())
-                    assert set(next_result(pacs)) == {"SR", "SEG", "OT"}
+                    assert set(next_result(pacs, "OT")) == {"SR", "SEG", "OT"}
                 finally:
                     worker.terminate()
             assert worker.returncode == 0

@@ -31,7 +31,7 @@ def site(tmp_path_factory, new_study):
             ]
             for images in service.studies:
                 service.push(images)
-            wait_for(lambda: len(service.events("issue")) == 3)
+            wait_for(lambda: len(service.events("draw")) == 3)
             yield service
 
 
@@ -94,7 +94,7 @@ def test_get_and_move_hand_over_the_results_and_are_audited(site, tmp_path):
     call(site, "getscu", "-S", "-od", tmp_path, QueryRetrieveLevel="STUDY", StudyInstanceUID=study)
     assert site.pacs.arrived.empty()
     call(site, "movescu", "-S", "-aem", "PACS", QueryRetrieveLevel="STUDY", StudyInstanceUID=study)
-    issued = set(site.events("issue", study)[0]["objects"].values())
+    issued = {uid for action in ("issue", "draw") for uid in site.events(action, study)[0]["objects"].values()}
     assert {dcmread(path).SOPInstanceUID for path in tmp_path.iterdir()} == issued
     assert {item.SOPInstanceUID for item in next_result(site.pacs).values()} == issued
     assert [(event["actor"], event["to"]) for event in site.events("retrieved", study)] == [

@@ -77,4 +77,4 @@ def test_the_wheel_runs_beside_a_users_own_modules(wheel, tmp_path, new_study, p
     assert [findings["status"] for findings in read_findings(tmp_path / "out").values()] == ["analyzed"]
     with Service(tmp_path, "--send-to", pacs.destination, command=[command]) as service:
         service.push(images)
-        assert set(next_result(pacs)) == {"SR", "SEG", "OT"}
+        assert set(next_result(pacs, "OT")) == {"SR", "SEG", "OT"}

@@ -121,7 +121,7 @@ def test_an_outage_is_waited_out_without_end_and_keeps_the_images(route, new_stu
     pacs.answers.clear()
     clock.advance(30)
     route.deliver()
-    assert pacs.offered[-route.count(study) :] == ["SEG", *["OT"] * (route.count(study) - 2), "SR"]
+    assert pacs.offered[-route.count(study) :] == ["SEG", "SR", *["OT"] * (route.count(study) - 2)]
     assert route.is_purged(study)
 
 

@@ -15,7 +15,16 @@ from pulmonode.plugin.demo.peers import free_port
 from tests.interop.orthanc import Orthanc
 from tests.service import Service
 from tests.site import Site
-from tests.support import PULMONODE, comments, dciodvfy_errors, next_result, read_findings, run, save
+from tests.support import (
+    PULMONODE,
+    comments,
+    dciodvfy_errors,
+    has_further_report,
+    next_result,
+    read_findings,
+    run,
+    save,
+)
 
 ADA = PatientIdentity("7", "", "Lovelace^Ada^A", "19500101")
 
@@ -186,7 +195,7 @@ def test_a_prior_is_fetched_from_the_pacs_and_sends_nothing_until_it_is_asked_fo
             assert sr.StudyInstanceUID == later[0].StudyInstanceUID and "365 days earlier" in comments(sr)
             assert [event["study_uid"] for event in service.events("request")] == [earlier[0].StudyInstanceUID]
             assert "Released 0" in service.cli("jobs", "release", "--all").stdout
-            assert pacs.arrived.empty()
+            assert not has_further_report(pacs)
             service.push(earlier)
             assert next_result(pacs)["SR"].StudyInstanceUID == earlier[0].StudyInstanceUID
             assert len(service.events("issue")) == 2

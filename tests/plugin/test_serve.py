@@ -17,7 +17,7 @@ from pulmonode.plugin.demo import phantom
 from pulmonode.plugin.demo.peers import StandInPacs, free_port
 from tests.service import Service
 from tests.stepped import SteppedService
-from tests.support import PULMONODE, next_result, run, wait_for
+from tests.support import PULMONODE, has_further_report, next_result, run, wait_for
 
 PATIENT = {"quiet_s": 3600, "lease_s": 3600}  # However slow the machine is, neither runs out.
 
@@ -31,7 +31,7 @@ def site(tmp_path_factory):
         with Service(folder, faulty=True, **PATIENT, **settings) as service:
             service.pacs, service.http_port = pacs, settings["http_port"]
             yield service
-        assert pacs.arrived.empty()
+        assert not has_further_report(pacs)
     assert "Phantom" not in service.log.read_text()
 
 
@@ -83,9 +83,11 @@ def test_a_crash_and_a_dead_pacs_lose_nothing(tmp_path, chest_images):
         assert wait_for(lambda: service.events("deliver"))[0]["outcome"] == "failure"
     assert service.process.returncode == 0
     with closing(StandInPacs(tmp_path / "pacs", port)) as pacs, service:
+        (drawn,) = wait_for(lambda: service.events("draw"))
         (issued,) = service.events("issue")
-        arrived = {dcmread(pacs.arrived.get(timeout=90)).SOPInstanceUID for _ in issued["objects"]}
-    assert arrived == set(issued["objects"].values())
+        sop_uids = {*issued["objects"].values(), *drawn["objects"].values()}
+        arrived = {dcmread(pacs.arrived.get(timeout=90)).SOPInstanceUID for _ in sop_uids}
+    assert arrived == sop_uids
     run(*PULMONODE, "audit", "verify", "--data-dir", service.data)
 
 

@@ -35,6 +35,15 @@ class Hold(StrEnum):
     ROUTED = "routed"
 
 
+class Pictures(StrEnum):
+    """Of a revision whose pictures follow its SR and SEG. Once they have caught up, it has neither state."""
+
+    DUE = "due"
+    """Its job has yet to draw them."""
+    DRAWN = "drawn"
+    """The service has yet to make their deliveries."""
+
+
 _HELD = (Hold.HELD, Hold.FOR_REVIEW, Hold.FOR_PRIOR, Hold.ADOPTED)
 
 
@@ -69,6 +78,7 @@ class Revision(Identified, Base):
     analysis_id: Mapped[int | None] = mapped_column(ForeignKey("revision.id"))
     findings: Mapped[Findings] = mapped_column("summary", FindingsJson)
     hold: Mapped[str] = mapped_column(index=True)
+    pictures: Mapped[str | None] = mapped_column(index=True)
     latest: Mapped[bool]
     reviewer: Mapped[str | None]
     prior_id: Mapped[int | None] = mapped_column(index=True)

@@ -1,20 +1,18 @@
 """Where a revision's objects go. Only the service knows the destinations."""
 
 from pulmonode.plugin.config.settings import Destination, Settings
-from pulmonode.plugin.db.tables import ResultObject, Revision
+from pulmonode.plugin.db.tables import Delivery, ResultObject, Revision
 from pulmonode.plugin.workflow.outbound import deliveries
 from pulmonode.plugin.workflow.outbound.deliveries import NOTE
 
 
 def route(revision: Revision, settings: Settings) -> None:
     """Send to the destinations that take this sender's results, and to those that have an earlier revision."""
-    earlier = [delivery for delivery in revision.study.deliveries if delivery.object.revision.number < revision.number]
+    earlier = _earlier_deliveries(revision)
     served = {delivery.destination for delivery in earlier}
     if settings.destinations_by_name and any(item.deliveries for item in revision.objects):
         _cancel_unwanted(revision, settings)
-    for name, destination in settings.destinations_by_name.items():
-        if name not in served and destination.senders and revision.series.sender not in destination.senders:
-            continue
+    for name, destination in _destinations_of(revision, settings).items():
         kinds = settings.kinds_for(destination)
         for item in revision.objects:
             existing = next((delivery for delivery in item.deliveries if delivery.destination == name), None)
@@ -24,6 +22,28 @@ def route(revision: Revision, settings: Settings) -> None:
                 deliveries.begin(item, name)
     for delivery in earlier:
         deliveries.cancel_if_overtaken(delivery)
+
+
+def route_pictures(revision: Revision, settings: Settings) -> None:
+    """Send what was drawn after the revision had been routed."""
+    for name, destination in _destinations_of(revision, settings).items():
+        kinds = settings.kinds_for(destination)
+        for item in revision.objects:
+            if item.kind in kinds and all(delivery.destination != name for delivery in item.deliveries):
+                deliveries.begin(item, name)
+
+
+def _earlier_deliveries(revision: Revision) -> list[Delivery]:
+    return [delivery for delivery in revision.study.deliveries if delivery.object.revision.number < revision.number]
+
+
+def _destinations_of(revision: Revision, settings: Settings) -> dict[str, Destination]:
+    served = {delivery.destination for delivery in _earlier_deliveries(revision)}
+    return {
+        name: destination
+        for name, destination in settings.destinations_by_name.items()
+        if name in served or not destination.senders or revision.series.sender in destination.senders
+    }
 
 
 def _cancel_unwanted(revision: Revision, settings: Settings) -> None:

@@ -11,9 +11,9 @@ from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.engine import Database
-from pulmonode.plugin.db.tables import Hold, Retrieval, RetrievalOrigin, Revision, Study
+from pulmonode.plugin.db.tables import Hold, Pictures, Retrieval, RetrievalOrigin, Revision, Study
 from pulmonode.plugin.workflow.outbound import deliveries
-from pulmonode.plugin.workflow.outbound.routing import route
+from pulmonode.plugin.workflow.outbound.routing import route, route_pictures
 from pulmonode.schema.findings import Findings
 
 _BATCH = 100
@@ -43,6 +43,7 @@ def first_state(session: Session, study: Study, findings: Findings, settings: Se
 def supersede(revision: Revision) -> None:
     """A later revision has come. If this one has not been released, it never will be."""
     revision.latest = False
+    revision.pictures = None
     if revision.held:
         revision.hold = Hold.HELD
 
@@ -91,7 +92,8 @@ def route_again(revision: Revision) -> None:
 
 def route_due(database: Database, settings: Settings) -> None:
     """Only the service has the settings that name the destinations, so commands and workers leave this to it."""
-    due = select(Revision).where(Revision.hold.in_([Hold.ADOPTED, Hold.RELEASED])).order_by(Revision.id)
+    is_due = Revision.hold.in_([Hold.ADOPTED, Hold.RELEASED]) | (Revision.pictures == Pictures.DRAWN)
+    due = select(Revision).where(is_due).order_by(Revision.id)
     if not database.has(due):
         return
     with database.write() as session:
@@ -101,6 +103,10 @@ def route_due(database: Database, settings: Settings) -> None:
             if revision.hold == Hold.RELEASED:
                 route(revision, settings)
                 revision.hold = Hold.ROUTED
+            if revision.pictures == Pictures.DRAWN:
+                revision.pictures = None
+                if revision.hold == Hold.ROUTED and not revision.disowned:
+                    route_pictures(revision, settings)
 
 
 def _is_unasked(session: Session, study: Study, settings: Settings) -> bool:

@@ -12,7 +12,7 @@ from pulmonode.plugin.analysis.analyzer import Analyzer
 from pulmonode.plugin.analysis.comparison import Prior
 from pulmonode.plugin.analysis.series_selection import Selection
 from pulmonode.plugin.config.settings import Settings
-from pulmonode.plugin.db.tables import Conflict, SeriesRow, Study
+from pulmonode.plugin.db.tables import Conflict, Pictures, SeriesRow, Study
 from pulmonode.plugin.export.outputs import Result
 from pulmonode.plugin.workflow.results import corrections, reissues, result_files, revisions
 from pulmonode.plugin.workflow.results.decision import Coverage, Decision, Offered, decide
@@ -22,6 +22,7 @@ from pulmonode.plugin.workflow.results.received import name_in_study
 from pulmonode.plugin.workflow.results.revisions import Basis
 from pulmonode.plugin.workflow.results.snapshot import Snapshot
 from pulmonode.plugin.workflow.results.stored import StoredRevision, read_series
+from pulmonode.schema.outputs import PICTURE_OUTPUTS, RECORD_OUTPUTS
 from pulmonode.schema.reasons import NotAnalyzed, Reason
 
 _EARLIER_RESULT = NotAnalyzed(Reason.BETTER_SERIES, "the result of an earlier series stands")
@@ -37,6 +38,7 @@ class Outcome:
     basis: Basis | None = None
     result: Result | None = None
     same_pixels: bool = False
+    pictures_follow: bool = False
 
     def __str__(self) -> str:
         return f"revision {self.result.report.revision}, {self.result.status}" if self.result else "no new result"
@@ -57,6 +59,8 @@ class Outcome:
         if self.result and self.basis:
             mends = self.decision is Decision.DROP_COMPARISON or (self.same_pixels and self._mends(study))
             revisions.issue(session, study, self.result, self.basis, settings, mends=mends)
+            if self.pictures_follow:
+                study.revisions[-1].pictures = Pictures.DUE
         elif last:
             if self.same_pixels and self.basis:
                 last.images = self.basis.images
@@ -110,11 +114,16 @@ def work_out(
     same_pixels = bool(scan and offered and offered.same_content)
     decision = decide(snapshot.issued, offered)
     open_prior = partial(_open_prior, analyzer, snapshot.prior)
+    pictures_follow = False
     match decision:
         case Decision.KEEP:
             return Outcome(decision, basis if scan else None, same_pixels=same_pixels)
         case Decision.ANALYZE:
             assert basis
+            # A rejection note must not take the old pictures away before the new ones are there.
+            pictures_follow = not PICTURE_OUTPUTS.isdisjoint(analyzer.outputs) and not snapshot.rejections
+            if pictures_follow:
+                analyzer = replace(analyzer, outputs=RECORD_OUTPUTS)
             result = analyzer.result(selection, timer, snapshot.history, open_prior)
             basis = replace(basis, segments=result.report.segments)
         case Decision.REISSUE:
@@ -131,7 +140,7 @@ def work_out(
             result = reissues.withdrawal(latest, analyzer, snapshot.history)
             basis = Basis(latest.basis.series_uid, images=[])
     result = result_files.write(result, snapshot.study.uid, snapshot.rejections, settings)
-    return Outcome(decision, basis, result, same_pixels)
+    return Outcome(decision, basis, result, same_pixels, pictures_follow)
 
 
 def _basis_of(snapshot: Snapshot, selection: Selection, fingerprints: Fingerprints) -> Basis | None:

@@ -17,8 +17,8 @@ from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.clock import later, now
 from pulmonode.plugin.db.engine import Database
-from pulmonode.plugin.db.tables import Job, JobState, Study
-from pulmonode.plugin.workflow.results import conflicts, corrections, filing, jobs, priors, result_files
+from pulmonode.plugin.db.tables import Job, JobState, Pictures, Revision, Study
+from pulmonode.plugin.workflow.results import conflicts, corrections, filing, jobs, pictures, priors, result_files
 from pulmonode.plugin.workflow.results.attribution import Attribution, attribute
 from pulmonode.plugin.workflow.results.fingerprints import Fingerprints
 from pulmonode.plugin.workflow.results.outcome import Outcome, work_out
@@ -26,6 +26,7 @@ from pulmonode.plugin.workflow.results.own_images import OwnImages
 from pulmonode.plugin.workflow.results.received import Received, name_in_study, read_received
 from pulmonode.plugin.workflow.results.reissues import SHARED_UID
 from pulmonode.plugin.workflow.results.snapshot import Snapshot, version_of
+from pulmonode.plugin.workflow.results.stored import StoredRevision
 from pulmonode.plugin.workflow.worklist import studies_under
 from pulmonode.schema.reasons import NotAnalyzed, Reason, Status
 
@@ -83,6 +84,7 @@ class StudyProcessor:
         outcome = outcome.with_timings(timer.seconds | {"total": time.perf_counter() - started_s})
         if self._record(claimed, snapshot, outcome, own, selection, gave_up):
             log.info("study %d: %s, in %.1f s", study.id, outcome, time.perf_counter() - started_s)
+            self._add_pictures(claimed, study.uid, outcome, selection)
         elif outcome.result:
             result_files.discard(outcome.result, study.uid, self._settings)
 
@@ -147,7 +149,7 @@ class StudyProcessor:
     def _record(
         self, claimed: Job, snapshot: Snapshot, outcome: Outcome, own: OwnImages, selection: Selection, gave_up: bool
     ) -> bool:
-        """Returns False if the outcome has been overtaken."""
+        """Returns False if the outcome has been overtaken. The job goes on if pictures are due."""
         with self._database.write() as session:
             job = _current_job(session, claimed, snapshot)
             if not job:
@@ -158,11 +160,42 @@ class StudyProcessor:
                 audit.record(session, Action.REFUSE, study, ok=False, series_uid=series_uid, why=why)
             outcome.record(session, study, own.verdicts | selection.excluded_series, snapshot, self._settings)
             failed = gave_up or (outcome.result is not None and outcome.result.status is Status.FAILED)
-            jobs.finish(job, JobState.FAILED if failed else JobState.DONE)
+            undrawn = _undrawn(study)
+            if undrawn and gave_up:  # The drawing may be what broke off the earlier attempts.
+                pictures.record(session, undrawn, None, self._settings)
+            if not _undrawn(study):
+                jobs.finish(job, JobState.FAILED if failed else JobState.DONE)
             conflicts.take_stock(session, study.uid)
             priors.follow_up(session, study)
             result_files.sweep(session, study.uid, self._settings)
         return True
+
+    def _add_pictures(self, claimed: Job, study_uid: str, outcome: Outcome, selection: Selection) -> None:
+        with self._database.read() as session:
+            job = jobs.if_lease_owned(session, claimed)
+            revision = _undrawn(job.study) if job else None
+            if not revision:
+                return
+            stored = StoredRevision.of(revision, self._settings)
+        subject: pictures.Subject | None
+        if outcome.result:
+            report = outcome.result.report
+            subject = pictures.Subject(report, selection.scan.source if selection.scan and report.stack else None)
+        else:
+            subject = pictures.reopen(stored, revision.number)
+        drawn = pictures.draw(subject, self._analyzer.outputs, study_uid, self._settings) if subject else None
+        with self._database.write() as session:
+            job = jobs.if_lease_owned(session, claimed)
+            if not job:
+                return
+            undrawn = _undrawn(job.study)
+            if undrawn and undrawn.id == revision.id:
+                pictures.record(session, undrawn, drawn, self._settings)
+            jobs.finish(job, JobState.FAILED if revision.status == Status.FAILED else JobState.DONE)
+
+
+def _undrawn(study: Study) -> Revision | None:
+    return study.latest if study.latest and study.latest.pictures == Pictures.DUE else None
 
 
 def _is_plain(snapshot: Snapshot, received: list[Received], attribution: Attribution) -> bool:
