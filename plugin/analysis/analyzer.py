@@ -23,7 +23,7 @@ from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import GuidanceRule, SelectionRules, Settings
 from pulmonode.plugin.export.outputs import History, Result, written
 from pulmonode.plugin.guidelines import with_guidance
-from pulmonode.plugin.guidelines.importance import by_importance, without_small_nodules
+from pulmonode.plugin.guidelines.importance import renumbered, without_small_nodules
 from pulmonode.schema.change import Comparison
 from pulmonode.schema.findings import Finding, Findings, Provenance
 from pulmonode.schema.outputs import DEFAULT_OUTPUTS, Output
@@ -125,16 +125,14 @@ class Analyzer:
 
     def _as_reported(self, scan: Scan, findings: Findings, segments: dict[int, Segment]) -> Analysis:
         """Leave out what is too small, number the rest by importance, and work out the suggestion."""
-        findings = without_small_nodules(findings, self.min_diameter_mm)
-        nodules = []
-        renumbered = {}
-        for number, finding in enumerate(by_importance(findings), 1):
-            segment = segments[finding.number]
-            frame_number = scan.frame_numbers[segment.key_slice] if scan.frame_numbers else None
-            nodules.append(replace(finding, number=number, frame_number=frame_number))
-            renumbered[number] = segment
-        findings = findings.with_nodules(nodules)
-        return Analysis(with_guidance(findings, self.guidance, scan.descriptions, scan.age_years, scan.sex), renumbered)
+        findings, segments = renumbered(without_small_nodules(findings, self.min_diameter_mm), segments)
+        if scan.frame_numbers:
+            framed = [
+                replace(finding, frame_number=scan.frame_numbers[segments[finding.number].key_slice])
+                for finding in findings.nodules
+            ]
+            findings = findings.with_nodules(framed)
+        return Analysis(with_guidance(findings, self.guidance, scan.descriptions, scan.age_years, scan.sex), segments)
 
     def _blank(self, provenance: Provenance) -> Findings:
         return Findings(**asdict(provenance), model_version=self.pipeline.version, min_score=self.min_score)

@@ -5,12 +5,20 @@ from dataclasses import replace
 from pulmonode.plugin.guidelines.lung_rads import concern, rate
 from pulmonode.plugin.guidelines.progression import has_advanced, prior_of
 from pulmonode.schema.findings import Finding, Findings
+from pulmonode.schema.segment import Segment
 
 
 def by_importance(findings: Findings) -> list[Finding]:
-    """Masses, then the nodules from the highest Lung-RADS category down."""
+    """Masses, then the nodules from the highest Lung-RADS category down. Verdicts play no part."""
     days = findings.days_since_prior
-    return sorted(findings.nodules, key=lambda finding: (finding.is_mass, concern(finding, days)), reverse=True)
+    return sorted(findings.all_nodules, key=lambda finding: (finding.is_mass, concern(finding, days)), reverse=True)
+
+
+def renumbered(findings: Findings, segments: dict[int, Segment]) -> tuple[Findings, dict[int, Segment]]:
+    """The nodules and their outlines, numbered by importance. The guidance must then be worked out again."""
+    ranked = dict(enumerate(by_importance(findings), 1))
+    nodules = [replace(finding, number=number) for number, finding in ranked.items()]
+    return findings.with_nodules(nodules), {number: segments[finding.number] for number, finding in ranked.items()}
 
 
 def without_small_nodules(findings: Findings, min_diameter_mm: float) -> Findings:
