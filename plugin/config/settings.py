@@ -5,8 +5,10 @@ import socket
 import ssl
 from functools import cached_property
 from ipaddress import ip_address, ip_network
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -21,6 +23,8 @@ from pydantic import (
 
 from pulmonode.dicom_node.net.peers import AllowedCaller, Peer, check_ae_title, endpoint, parse_endpoint
 from pulmonode.dicom_node.net.tls import tls_context
+from pulmonode.plugin.config.addresses import AnyPeer, Hl7Peer, WebPeer, check_url, parse_address
+from pulmonode.plugin.config.choices import Role
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.toml import checked, read_toml
 from pulmonode.schema.outputs import DEFAULT_OUTPUTS, Output
@@ -29,7 +33,9 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 Seconds = Annotated[float, Field(gt=0, le=86400)]
 Days = Annotated[float, Field(ge=0, le=36500)]
 Title = Annotated[str, AfterValidator(check_ae_title)]
-Address = Annotated[Peer, PlainValidator(lambda written: Peer.parse(str(written))), PlainSerializer(str)]
+Address = Annotated[AnyPeer, PlainValidator(lambda written: parse_address(str(written))), PlainSerializer(str)]
+Url = Annotated[str, AfterValidator(check_url)]
+SenderName = Annotated[str, Field(pattern=r"^[ -\[\]-~]{1,255}$")]
 Caller = Annotated[
     AllowedCaller, PlainValidator(lambda written: AllowedCaller.parse(str(written))), PlainSerializer(str)
 ]
@@ -43,6 +49,9 @@ _PATHS = {
     "tls": ("certificate", "key", "trusted"),
     "console": ("certificate", "key"),
     "audit": ("checkpoint_dir",),
+    "sign_on": ("client_secret_file", "trusted"),
+    "pacs": ("token_file", "password_file"),
+    "destinations": ("token_file", "password_file"),
 }
 HTTP_PORT = 11180
 SECRETS = {"database_url", "broker_url"}
@@ -82,14 +91,58 @@ class Tls(_Section):
 class Remote(_Section):
     address: Address
     tls: bool = False
+    token_file: Path | None = None
+    user: str | None = None
+    password_file: Path | None = None
+    proxy: Url | None = None
+
+    @model_validator(mode="after")
+    def _fits_dicomweb(self) -> Self:
+        if not isinstance(self.address, WebPeer):
+            self._refuse("a DICOMweb address", "token_file", "user", "password_file", "proxy")
+        elif self.tls and not self.address.is_https:
+            raise ValueError("tls = true needs an address that starts with https://")
+        if bool(self.user) != bool(self.password_file) or (self.user and self.token_file):
+            raise ValueError("give either token_file, or both user and password_file")
+        return self
+
+    @property
+    def is_encrypted(self) -> bool:
+        return self.tls or (isinstance(self.address, WebPeer) and self.address.is_https)
+
+    @property
+    def protocol(self) -> str:
+        return {Peer: "DIMSE", WebPeer: "DICOMweb", Hl7Peer: "HL7 v2"}[type(self.address)]
+
+    def _refuse(self, whose: str, *names: str) -> None:
+        for name in names:
+            if getattr(self, name):
+                raise ValueError(f"{name} is only for {whose}, which {self.address} is not")
 
 
 class Destination(Remote):
     name: str = ""
-    senders: Annotated[list[Title], _one_or_many] = []
+    senders: Annotated[list[SenderName], _one_or_many] = []
     commitment: bool = False
     reject_replaced: bool = False
     objects: Outputs | None = None
+    unreviewed: bool = False
+    application: str = ""
+    facility: str = ""
+
+    @model_validator(mode="after")
+    def _fits_protocol(self) -> Self:
+        if not isinstance(self.address, Peer):
+            self._refuse("a DIMSE address", "commitment")
+        if self.is_hl7:
+            self._refuse("a DICOM address", "reject_replaced", "objects")
+        else:
+            self._refuse("an HL7 address", "unreviewed", "application", "facility")
+        return self
+
+    @property
+    def is_hl7(self) -> bool:
+        return isinstance(self.address, Hl7Peer)
 
 
 class Pacs(Remote):
@@ -98,6 +151,12 @@ class Pacs(Remote):
     poll_days: Annotated[int, Field(ge=0, le=30)] = 1
     poll_description: Pattern = ""
     backfill_jobs: Annotated[int, Field(ge=1)] = 1
+
+    @model_validator(mode="after")
+    def _holds_images(self) -> Self:
+        if isinstance(self.address, Hl7Peer):
+            raise ValueError("an HL7 listener is no PACS: list it under [[destinations]]")
+        return self
 
 
 class Priors(_Section):
@@ -144,9 +203,33 @@ class Console(_Section):
         return self.url.rstrip("/") if self.url else f"{scheme}://{endpoint(host, port)}"
 
 
+class SignOn(_Section):
+    """`roles` has for each role the provider's groups that get it."""
+
+    issuer: Url
+    client_id: Annotated[str, Field(min_length=1)]
+    client_secret_file: Path | None = None
+    roles: Annotated[dict[Role, Annotated[list[str], _one_or_many]], Field(min_length=1)]
+    scopes: Annotated[list[str], _one_or_many] = ["profile"]
+    name_claim: str = "preferred_username"
+    groups_claim: str = "groups"
+    local_accounts: bool = True
+    trusted: Path | None = None
+    proxy: Url | None = None
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        issuer = urlsplit(self.issuer)
+        if issuer.scheme != "https" and issuer.hostname not in ("localhost", "127.0.0.1", "::1"):
+            raise ValueError("the issuer must start with https://")
+        if "/.well-known/" in issuer.path:
+            raise ValueError("give the issuer without /.well-known/openid-configuration")
+        return self
+
+
 class Audit(_Section):
     checkpoint_dir: Path | None = None
-    checkpoint_s: Seconds = 3600
+    checkpoint_s: Seconds = 30
     repository: str | None = None
 
     @model_validator(mode="after")
@@ -189,6 +272,7 @@ class Settings(_Section):
     priors: Priors = Priors()
     guidance: list[GuidanceRule] = []
     console: Console = Console()
+    sign_on: SignOn | None = None
     audit: Audit = Audit()
 
     @model_validator(mode="after")
@@ -199,10 +283,16 @@ class Settings(_Section):
             raise ValueError("tls = true needs a [tls] section with our certificate")
         if self.audit.repository and not self.tls:
             raise ValueError("audit.repository needs a [tls] section with our certificate")
+        if self.sign_on and not self.console.enabled:
+            raise ValueError("sign_on needs the console")
         if self.hold_for_review and not self.console.enabled:
             raise ValueError("hold_for_review needs the console, where results are reviewed")
-        if self.tls and self.tls.only and not (self.tls.port and all(remote.tls for remote in self.remotes.values())):
-            raise ValueError("tls.only needs tls.port, and tls = true for every destination and the PACS")
+        all_encrypted = all(remote.is_encrypted for remote in self.remotes.values())
+        if self.tls and self.tls.only and not (self.tls.port and all_encrypted):
+            raise ValueError("tls.only needs tls.port, and tls = true or https:// for every destination and the PACS")
+        wants_reviews = any(peer.is_hl7 and not peer.unreviewed for peer in self.destinations_by_name.values())
+        if wants_reviews and not self.console.enabled:
+            raise ValueError("an HL7 destination gets reviewed reports, so it needs the console or unreviewed = true")
         if len(self.destinations_by_name) < len(set(self.send_to)) + len(self.destinations):
             raise ValueError("two destinations have the same name or address")
         if not self.local_worker and not (self.database_url and self.broker_url):
@@ -241,6 +331,10 @@ class Settings(_Section):
         )
 
     @property
+    def takes_passwords(self) -> bool:
+        return not self.sign_on or self.sign_on.local_accounts
+
+    @property
     def keys_dir(self) -> Path:
         return self.data_dir / "keys"
 
@@ -255,6 +349,8 @@ class Settings(_Section):
         return {destination.name or str(destination.address): destination for destination in listed}
 
     def kinds_for(self, destination: Destination) -> list[str]:
+        if destination.is_hl7:  # Its message is recorded as the delivery of the SR.
+            return [Output.SR.kind]
         return sorted({output.kind for output in destination.objects or self.objects if output.kind})
 
     @property
@@ -274,8 +370,8 @@ def load_settings(config: Path | None, data_dir: Path | None, **options: Any) ->
     """Paths in the file are relative to the file."""
     fields = read_toml(config)
     for section, names in _PATHS.items():
-        table = fields.get(section) if section else fields
-        for name in names:
+        tables = fields.get(section) if section else fields
+        for table, name in product(tables if isinstance(tables, list) else [tables], names):
             if config and isinstance(table, dict) and isinstance(table.get(name), str):
                 table[name] = config.parent.resolve() / table[name].strip()
     fields |= {
