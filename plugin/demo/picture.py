@@ -21,7 +21,7 @@ def draw(series: Series, seg_path: Path, findings: Findings, path: Path) -> None
     stack = build_stack(series, findings.part)
     assert isinstance(stack, Stack)
     seg = hd.seg.Segmentation.from_dataset(dcmread(seg_path))
-    shown = findings.nodules[:_SHOWN]
+    shown = findings.reported[:_SHOWN]
     groups = seg.PerFrameFunctionalGroupsSequence
     masks = seg.pixel_array.reshape(-1, seg.Rows, seg.Columns)
     segments = np.array([group.SegmentIdentificationSequence[0].ReferencedSegmentNumber for group in groups])
@@ -36,7 +36,7 @@ def draw(series: Series, seg_path: Path, findings: Findings, path: Path) -> None
         axes.contour(masks[widest], [0.5], colors=["#ffc400"], linewidths=1.2)
         axes.set_ylim(0.88 * seg.Rows, 0.12 * seg.Rows)
         size = f"{nodule.long_axis_mm} x {nodule.short_axis_mm} mm, {nodule.volume_mm3:.0f} mm³"
-        axes.set_title(f"Nodule {number}: {nodule.type}, score {nodule.score:.2f}\n{size}", color="white")
+        axes.set_title(f"{nodule.label}: {nodule.type}, score {nodule.score:.2f}\n{size}", color="white")
         axes.set_axis_off()
     figure.supxlabel(DISCLAIMER, color="#bbbbbb", fontsize=10)
     figure.savefig(path, dpi=100)

@@ -44,9 +44,9 @@ def write_gsps(materials: Materials) -> list[Dataset]:
 
 
 def write_pdf(materials: Materials) -> list[Dataset]:
-    from pulmonode.plugin.export.pdf import one_page  # ReportLab is slow to import.
+    from pulmonode.plugin.export.pdf import report_pdf  # ReportLab is slow to import.
 
-    return [build_document(materials.report, one_page(materials.report, materials.view))]
+    return [build_document(materials.report, report_pdf(materials.report, materials.view))]
 
 
 def write_sr(materials: Materials) -> list[Dataset]:

@@ -10,6 +10,7 @@ from pulmonode.plugin.guidelines.brock import brock_risk
 from pulmonode.plugin.guidelines.progression import grew_earlier, is_granuloma
 from pulmonode.plugin.guidelines.suggestion import WORK_UP, Suggestion, in_words, named
 from pulmonode.schema.findings import Finding, Findings, Guidance
+from pulmonode.schema.tracking import NO_PRIOR
 
 _SYSTEMS = {"lung-rads": lung_rads.SYSTEM, "fleischner": fleischner.SYSTEM, "bts": bts.SYSTEM}
 _UNASSESSED = "part of the lungs could not be assessed"
@@ -34,7 +35,7 @@ def with_guidance(
     nodules = findings.nodules
     if rule.system == "lung-rads":
         days = findings.days_since_prior
-        nodules = [replace(finding, category=lung_rads.rate(finding, days).category) for finding in nodules]
+        nodules = [replace(finding, category=_category(finding, days)) for finding in nodules]
     if rule.system != "fleischner":
         nodules = [replace(finding, brock=brock_risk(finding, nodules, age_years, sex)) for finding in nodules]
     findings = replace(findings, nodules=nodules)
@@ -44,13 +45,10 @@ def with_guidance(
         return findings
     sure = replace(findings, nodules=[finding for finding in nodules if not finding.is_doubtful])
     doubt = _doubt(suggestion, _suggest(sure, rule, age_years))
-    remarks = list(suggestion.remarks)
-    if findings.unlisted:
-        remarks.append(f"Marks under {findings.min_diameter_mm:g} mm that are not listed are not counted")
     guidance = Guidance(
         system=_SYSTEMS[rule.system],
         category=suggestion.category,
-        advice=". ".join([suggestion.step, *_grounds(suggestion), *doubt, *remarks]),
+        advice=". ".join([suggestion.step, *_grounds(suggestion), *doubt, *suggestion.remarks, *_limits(findings)]),
         nodule=suggestion.finding.number if suggestion.finding else None,
     )
     return replace(findings, guidance=guidance)
@@ -70,6 +68,12 @@ def with_guidance_again(
 
 def _matches(rule: GuidanceRule, descriptions: Sequence[str]) -> bool:
     return any(re.search(rule.description, description, re.IGNORECASE) for description in descriptions)
+
+
+def _category(finding: Finding, days: int) -> str | None:
+    """A mass is never given a category that means waiting."""
+    category = lung_rads.rate(finding, days).category
+    return None if finding.is_mass and category != "4B" else category
 
 
 def _suggest(findings: Findings, rule: GuidanceRule, age_years: int | None) -> Suggestion | None:
@@ -122,6 +126,16 @@ def _grounds(suggestion: Suggestion) -> list[str]:
     sentences = [f"{finding.label} sets that: {suggestion.reason}"]
     if finding.brock:
         sentences.append(f"Its Brock risk is {finding.brock}")
+    return sentences
+
+
+def _limits(findings: Findings) -> list[str]:
+    """What the suggestion had to do without."""
+    sentences = []
+    if findings.nodules and findings.comparison and findings.comparison.why_not not in (None, NO_PRIOR):
+        sentences.append("Without a comparison, it judges as at a first scan")
+    if findings.unlisted:
+        sentences.append(f"Marks under {findings.min_diameter_mm:g} mm that are not listed are not counted")
     return sentences
 
 

@@ -51,8 +51,13 @@ def fleischner(findings: Sequence[Finding], age: int | None, risk: Risk) -> Sugg
     if subsolid:
         parts.append(f"Subsolid: {_subsolid_advice(subsolid)}")
     spiculated = [finding for finding in nodules if finding.spiculated]
-    remarks = (f"The spiculation of {named(spiculated)} is a mark of high risk",) if spiculated else ()
-    return Suggestion(f"{'. '.join(parts)} (from first detection; {_SCOPE})", remarks=remarks)
+    remarks = [f"The spiculation of {named(spiculated)} is a mark of high risk"] if spiculated else []
+    step = f"{'. '.join(parts)} (from first detection; {_SCOPE})"
+    leading = solid[:1] + sorted(subsolid, key=lambda finding: _core_mm(finding) < 6)[:1]
+    if len(leading) == 1:
+        return Suggestion(step, finding=leading[0], reason=in_words(leading[0]), remarks=tuple(remarks))
+    grounds = f"{leading[0].label} sets the solid schedule, and {named(leading[1:])} the subsolid one"
+    return Suggestion(step, remarks=(grounds, *remarks))
 
 
 def _why_invasive(finding: Finding) -> str | None:

@@ -73,8 +73,8 @@ def core_gain_mm(finding: Finding) -> float:
 
 
 def solid_part_mm(nodule: Finding | PriorMeasurement) -> float:
-    """Its mean diameter."""
+    """Its mean diameter. Where only the long axis is known, that stands in, up to the size of the whole nodule."""
     if nodule.type == "solid":
         return nodule.mean_diameter_mm
     long_axis_mm = nodule.solid_long_axis_mm or 0
-    return mean_diameter_mm(long_axis_mm, nodule.solid_short_axis_mm or long_axis_mm)
+    return min(mean_diameter_mm(long_axis_mm, nodule.solid_short_axis_mm or long_axis_mm), nodule.mean_diameter_mm)

@@ -49,11 +49,9 @@ def test_balls_are_found_measured_and_reported(analyze):
     assert len(groups) == len(summary["nodules"]) == len(phantom.NODULES)
     for ball in phantom.NODULES:
         number = nearest_mm(centers(summary), [ball.center_lps_mm]).argmin()
-        nodule, group, side = (
-            summary["nodules"][number],
-            groups[number],
-            "left" if ball.center_lps_mm[0] > 0 else "right",
-        )
+        nodule = summary["nodules"][number]
+        group = groups[nodule["number"] - 1]
+        side = "left" if ball.center_lps_mm[0] > 0 else "right"
         assert nodule["center_lps_mm"] == pytest.approx(ball.center_lps_mm, abs=1.5)
         assert nodule["mean_diameter_mm"] == pytest.approx(ball.diameter_mm, abs=1.5)
         assert (nodule["side"], nodule["type"], nodule["calcified"]) == (side, "solid", False)

@@ -15,6 +15,7 @@ from pulmonode.plugin.guidelines import with_guidance, with_guidance_again
 from pulmonode.plugin.guidelines.lung_rads import rate
 from pulmonode.schema.change import Change, Comparison, IntervalChange, PriorMeasurement
 from pulmonode.schema.findings import Finding, Findings, UnassessedLung
+from pulmonode.schema.tracking import NO_PRIOR
 
 SOLID, PART, GLASS = "solid", "part-solid", "non-solid"
 SYSTEMS = ["lung-rads", "fleischner", "bts"]
@@ -106,6 +107,7 @@ CASES = {
     "growth at a late annual scan": (solid(4, (390, 5.6)), "4A"),
     "a large granuloma": (exam(nodule(SOLID, 16, **BENIGN)), "1"),
     "an oblong core": (exam(nodule(PART, 14, 8, solid_short_axis_mm=4)), "4A"),
+    "a core is no larger than its nodule": (exam(nodule(PART, 7.4, 8.4, solid_short_axis_mm=None)), "4A"),
     "1.5 mm is not growth": (solid(4, (365, 5.5)), "2"),
     "1.6 mm is growth": (solid(4, (365, 5.6)), "4A"),
     "1.6 mm in two years is not": (solid(4, (730, 5.6)), "2"),
@@ -215,6 +217,17 @@ def test_an_exam_names_its_worst_nodule():
     assert category(exam()) == "1"
 
 
+def test_fleischner_names_the_nodules_that_set_its_schedules():
+    assert advised(exam(nodule(SOLID, 4), nodule(SOLID, 7)), "fleischner").guidance.nodule == 2
+    mixed = exam(nodule(GLASS, 20), nodule(PART, 12, 7), nodule(SOLID, 7))
+    assert "Nodule 3 sets the solid schedule, and nodule 2 the subsolid one" in advice(mixed, "fleischner")
+
+
+def test_advice_says_when_a_prior_could_not_be_compared():
+    for why_not, says_so in ((NO_PRIOR, False), ("the images of the earlier CT have been purged", True)):
+        assert ("as at a first scan" in advice(exam(nodule(SOLID, 7), comparison=Comparison(why_not)))) == says_so
+
+
 def test_lung_rads_remarks():
     assert ["infection" in advice(exam(*[nodule(SOLID, 3, change=NEW)] * count)) for count in (6, 7)] == [False, True]
     assert ["4X" in advice(exam(nodule(SOLID, mm, spiculated=True))) for mm in (5.9, 6)] == [False, True]
@@ -253,6 +266,7 @@ def test_waiting_is_never_suggested_over_a_mass(system, mass, fields):
     for findings in (exam(nodule(SOLID, 7), mass), followed(mass, (400, mass), (400, mass))):
         guidance = advised(replace(findings, **fields), system, age=30).guidance
         assert guidance.advice.startswith("diagnostic work-up") and "months" not in guidance.advice
+        assert advised(findings, system).nodules[-1].category in ("4B", None)
         assert guidance.category in ("4B", None) and guidance.nodule == len(findings.nodules)
 
 
