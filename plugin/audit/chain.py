@@ -2,19 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
-from sqlalchemy import select, true
+from sqlalchemy import inspect, select
 from sqlalchemy.orm import Session
 
 from pulmonode.plugin.db.clock import now
-from pulmonode.plugin.db.tables import AuditEvent
+from pulmonode.plugin.db.tables import AuditEvent, AuditHead
 
 SERVICE = "pulmonode"
-_HASHED = (
+HASHED = (
     *("id", "time", "action", "outcome", "actor", "address"),
     *("patient_id", "accession_number", "study_uid", "series_uid", "model_version", "detail"),
 )
@@ -48,6 +46,7 @@ class Action(StrEnum):
     RETRIEVE = "retrieve"
     QUERIED = "queried"
     RETRIEVED = "retrieved"
+    LIST = "list"
     VIEW = "view"
     RETRY = "retry"
     PURGE = "purge"
@@ -64,6 +63,7 @@ class Action(StrEnum):
     ECHO = "echo"
     REPORT = "report"
     EXPORT = "export"
+    ACKNOWLEDGE = "acknowledge"
 
 
 class Subject(Protocol):
@@ -82,15 +82,7 @@ class Link(NamedTuple):
     hash: str
 
 
-_START = Link(0, "")
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """How many events are sound, and what is wrong with the first that is not."""
-
-    sound: int
-    fault: str | None = None
+START = Link(0, "")
 
 
 def record(
@@ -106,7 +98,8 @@ def record(
     **detail: Any,
 ) -> None:
     """Append an event. The session must come from `Database.write`."""
-    last = last_link(session)
+    head = _head(session)
+    last = Link(head.event_id, head.hash)
     event = AuditEvent(
         id=last.event + 1,
         time=now(),
@@ -121,39 +114,47 @@ def record(
         model_version=model_version,
         detail=json.dumps(detail, sort_keys=True),
     )
-    event.hash = _hash([getattr(event, name) for name in _HASHED], last.hash)
+    event.hash = hash_of([getattr(event, name) for name in HASHED], last.hash)
     session.add(event)
+    head.event_id = event.id
+    head.hash = event.hash
 
 
-def verify(session: Session, vouched: Iterable[Link] = (), after: Link = _START) -> Verdict:
-    """Check the chain from a link that is trusted, and that it passes through the links that checkpoints vouch for."""
-    last = after
-    agreed = after.event
-    waiting = sorted(vouched, reverse=True)
-    columns = (getattr(AuditEvent, name) for name in (*_HASHED, "hash"))
-    rows = select(*columns).where(AuditEvent.id > after.event if after.event else true()).order_by(AuditEvent.id)
-    try:
-        for *values, given in session.execute(rows.execution_options(yield_per=1000)):
-            if values[0] > last.event + 1:
-                return Verdict(last.event, f"event {last.event + 1} was removed")
-            if given != _hash(values, last.hash):
-                return Verdict(last.event, f"event {values[0]} was changed or inserted")
-            last = Link(values[0], given)
-            while waiting and waiting[-1].event == last.event:
-                if waiting.pop() != last:
-                    return Verdict(agreed, f"the chain was rewritten between events {agreed + 1} and {last.event}")
-                agreed = last.event
-    except (ValueError, TypeError):
-        return Verdict(last.event, f"an event after {last.event} was changed, and cannot be read")
-    if waiting:
-        return Verdict(last.event, f"events {last.event + 1} to {waiting[0].event} were removed from the end")
-    return Verdict(last.event)
+def continue_after(session: Session, link: Link) -> Link:
+    """Give the next event a number beyond one that a checkpoint has seen. Returns the link that it will follow."""
+    head = _head(session)
+    if link.event > head.event_id:
+        head.event_id = link.event
+        head.hash = link.hash
+    return Link(head.event_id, head.hash)
 
 
 def last_link(session: Session) -> Link:
+    """Of the events that are there."""
     row = session.execute(select(AuditEvent.id, AuditEvent.hash).order_by(AuditEvent.id.desc()).limit(1)).first()
-    return Link(*row) if row else _START
+    return Link(*row) if row else START
 
 
-def _hash(values: list[Any], previous: str) -> str:
+def head_link(session: Session) -> Link:
+    """Of the events that were written. A log can be verified before its migration, when that is not on record."""
+    if not inspect(session.connection()).has_table(AuditHead.__tablename__):
+        return START
+    row = session.execute(select(AuditHead.event_id, AuditHead.hash)).first()
+    return Link(*row) if row else START
+
+
+def hash_of(values: list[Any], previous: str) -> str:
     return hashlib.sha256(_encode([previous, *values]).encode()).hexdigest()
+
+
+def _head(session: Session) -> AuditHead:
+    """It is read once in a transaction, which holds the write lock."""
+    if "audit_head" not in session.info:
+        last = last_link(session)
+        head = session.get(AuditHead, 1) or AuditHead(id=1, event_id=last.event, hash=last.hash)
+        if last.event > head.event_id:
+            head.event_id = last.event
+            head.hash = last.hash
+        session.add(head)
+        session.info["audit_head"] = head
+    return cast(AuditHead, session.info["audit_head"])

@@ -1,19 +1,19 @@
 """Notice that the settings or the model differ from those of the last start."""
 
-import json
 from typing import Any
 
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from pulmonode.plugin.audit.chain import Action, record
+from pulmonode.plugin.audit.events import facts_of
 from pulmonode.plugin.db.tables import AuditEvent
 
 
 def note_settings(session: Session, settings: dict[str, Any], **who: Any) -> None:
     """Call before the start is recorded. A setting that the last release did not have is no change."""
     if last := _last(session, AuditEvent.action == Action.START):
-        before = json.loads(last.detail).get("settings", {})
+        before = facts_of(last.detail).get("settings", {})
         differing = [name for name in before.keys() & settings.keys() if before[name] != settings[name]]
         if differing:
             changed = {name: {"from": before[name], "to": settings[name]} for name in differing}

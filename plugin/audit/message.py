@@ -3,11 +3,17 @@
 import base64
 import json
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from pydicom import DataElement, Dataset, uid
+from pydicom.config import IGNORE
+from pydicom.datadict import dictionary_VR, tag_for_keyword
+from pynetdicom.dsutils import encode
+
 from pulmonode.plugin.audit.chain import SERVICE, Action
-from pulmonode.plugin.audit.search import Event
+from pulmonode.plugin.audit.events import Event
+from pulmonode.plugin.db.clock import now
 
 _MEANINGS = {
     "110100": "Application Activity",
@@ -32,10 +38,12 @@ _MEANINGS = {
     "110152": "Destination Role ID",
     "110153": "Source Role ID",
     "110180": "Study Instance UID",
+    "110181": "SOP Class UID",
 }
 _SOURCE = "110153"
 _DESTINATION = "110152"
 _PRIVATE = "99PULMONODE"
+_STUDY_ROOT_FIND = "1.2.840.10008.5.1.4.1.2.2.1"
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
@@ -70,6 +78,7 @@ _KINDS: dict[str, _Kind] = {
     Action.DENY: _Kind("110113", "E", "110132"),
     Action.ACCOUNT: _Kind("110113", "E", "110137"),
     **dict.fromkeys([Action.SETTINGS, Action.MODEL], _Kind("110113", "E", "110131")),
+    Action.ACKNOWLEDGE: _Kind("110113", "E"),
 }
 _READ = _Kind("110103", "R")
 
@@ -82,24 +91,31 @@ def as_xml(event: Event, ae_title: str) -> bytes:
         root,
         "EventIdentification",
         EventActionCode=kind.verb,
-        EventDateTime=f"{event.time:%FT%T.%f}Z",
+        EventDateTime=time_of(event),
         EventOutcomeIndicator="0" if event.outcome == "success" else "4",
     )
     _code(head, "EventID", kind.event)
     if kind.type:
         _code(head, "EventTypeCode", kind.type)
     _code(head, "EventTypeCode", event.action, _PRIVATE, event.action)
-    if why := json.loads(event.detail).get("why"):
-        _add(head, "EventOutcomeDescription", why)
+    facts = event.facts
+    if why := facts.get("why"):
+        _add(head, "EventOutcomeDescription", str(why))
 
     by_service = event.actor == SERVICE
     _participant(root, ae_title, by_service, None, kind.node_role)
-    if not by_service:
+    if event.action == Action.QUERY:  # A user who asks is a third party to it.
+        _participant(root, facts.get("pacs") or event.address or "unknown", False, None, _DESTINATION)
+        if not by_service:
+            _participant(root, event.actor or "unknown", True, event.address, None)
+    elif not by_service:
         _participant(root, event.actor or "unknown", True, event.address, kind.peer_role)
     elif event.address and kind.peer_role:
         _participant(root, event.address, False, None, kind.peer_role)
     _add(_add(root, "AuditSourceIdentification", AuditSourceID=ae_title), "AuditSourceTypeCode", **{"csd-code": "4"})
 
+    if kind.event == "110112":
+        _query(root, event.action, facts)
     if event.study_uid:
         study = _object(root, event.study_uid, "2", "3", event.study_uid, "110180")
         if event.accession_number:
@@ -109,8 +125,35 @@ def as_xml(event: Event, ae_title: str) -> bytes:
     entry = _object(root, str(event.id), "2", "13", "Audit event", "event", _PRIVATE, "Audit event number")
     for name in ("hash", "series_uid", "model_version", "detail"):
         if value := getattr(event, name):
-            _add(entry, "ParticipantObjectDetail", type=name, value=base64.b64encode(value.encode()).decode())
+            _add(entry, "ParticipantObjectDetail", type=name, value=_base64(value.encode()))
     return bytes(tostring(root, encoding="UTF-8", xml_declaration=True).replace(b"?>\n", b"?>", 1))
+
+
+def time_of(event: Event) -> str:
+    """A message needs one, even for an event whose own has been made unreadable."""
+    return f"{event.time or now():%FT%T.%f}Z"
+
+
+def _query(root: Element, action: str, facts: dict[str, Any]) -> None:
+    """The query object of PS3.15 A.5.3.10: a DICOM query's keys as a data set, and a worklist search's as JSON."""
+    if action == Action.SEARCH:
+        terms = {name: facts.get(name) for name in ("search", "only")}
+        item = _identify(root, "worklist", "2", "24", "search", _PRIVATE, "Search of the worklist")
+        _add(item, "ParticipantObjectQuery", _base64(json.dumps(terms).encode()))
+        return
+    identifier = Dataset()
+    identifier.SpecificCharacterSet = "ISO_IR 192"
+    identifier.QueryRetrieveLevel = facts.get("level", "STUDY")
+    for keyword, value in (facts.get("keys") or facts.get("first") or {}).items():
+        if tag := tag_for_keyword(keyword):
+            identifier.add(DataElement(tag, dictionary_VR(tag), value, validation_mode=IGNORE))
+    item = _identify(root, _STUDY_ROOT_FIND, "2", "3", "110181")
+    _add(item, "ParticipantObjectQuery", _base64(encode(identifier, True, True) or b""))
+    _add(item, "ParticipantObjectDetail", type="TransferSyntax", value=_base64(uid.ImplicitVRLittleEndian.encode()))
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
 def _participant(root: Element, name: str, is_requestor: bool, address: str | None, role: str | None) -> None:
@@ -124,6 +167,12 @@ def _participant(root: Element, name: str, is_requestor: bool, address: str | No
 
 
 def _object(root: Element, identifier: str, kind: str, role: str, name: str, *code: str) -> Element:
+    item = _identify(root, identifier, kind, role, *code)
+    _add(item, "ParticipantObjectName", name)
+    return item
+
+
+def _identify(root: Element, identifier: str, kind: str, role: str, *code: str) -> Element:
     item = _add(
         root,
         "ParticipantObjectIdentification",
@@ -132,7 +181,6 @@ def _object(root: Element, identifier: str, kind: str, role: str, name: str, *co
         ParticipantObjectTypeCodeRole=role,
     )
     _code(item, "ParticipantObjectIDTypeCode", *code)
-    _add(item, "ParticipantObjectName", name)
     return item
 
 

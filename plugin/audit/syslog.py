@@ -13,7 +13,7 @@ from pulmonode.dicom_node.net.association import CONNECT_S
 from pulmonode.dicom_node.net.peers import parse_endpoint
 from pulmonode.plugin.audit import search
 from pulmonode.plugin.audit.chain import last_link
-from pulmonode.plugin.audit.message import as_xml
+from pulmonode.plugin.audit.message import as_xml, time_of
 from pulmonode.plugin.audit.search import Event
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.settings import Settings
@@ -22,7 +22,8 @@ from pulmonode.plugin.db.tables import AuditEvent, Forwarded
 
 _BATCH = 2000
 _LINGER_S = 1
-_PRIORITY = {"success": 85, "failure": 84}  # Facility 10, as a notice or a warning.
+_NOTICE = 85  # Of facility 10.
+_WARNING = 84
 
 log = logging.getLogger(__name__)
 
@@ -68,9 +69,8 @@ class Forwarder:
             return list(map(Event._make, session.execute(due.limit(_BATCH))))
 
     def _frame(self, event: Event) -> bytes:
-        head = (
-            f"<{_PRIORITY[event.outcome]}>1 {event.time:%FT%T.%f}Z {socket.gethostname()} pulmonode - IHE+RFC-3881 - "
-        )
+        priority = _NOTICE if event.outcome == "success" else _WARNING
+        head = f"<{priority}>1 {time_of(event)} {socket.gethostname()} pulmonode - IHE+RFC-3881 - "
         message = head.encode() + codecs.BOM_UTF8 + as_xml(event, self._settings.ae_title)
         return b"%d %s" % (len(message), message)
 

@@ -28,11 +28,11 @@ def verify(
     config: Config = None,
 ) -> None:
     """Check the hash chain and the checkpoints. Exits with 1, naming the first event that was tampered with."""
-    from pulmonode.plugin.audit import checkpoints
+    from pulmonode.plugin.audit import checkpoint_files, checkpoints
 
     settings, database = opened(config, data_dir, any_schema=True)
-    verdict, used = checkpoints.check(database, settings, map(checkpoints.read, checkpoint or []), public_key)
-    print(checkpoints.describe(verdict, used))
+    verdict = checkpoints.check(database, settings, map(checkpoint_files.read, checkpoint or []), public_key)
+    print(checkpoints.describe(verdict))
     raise typer.Exit(int(bool(verdict.fault)))
 
 
@@ -43,6 +43,21 @@ def make_checkpoint(data_dir: DataDir = None, config: Config = None) -> None:
 
     settings, database = opened(config, data_dir, any_schema=True)
     print(checkpoints.make(database, settings).text, end="")
+
+
+@app.command()
+def acknowledge(
+    why: Annotated[str, typer.Option(help="What happened, for the log.")],
+    data_dir: DataDir = None,
+    config: Config = None,
+) -> None:
+    """Put a break in the chain on record. Verifying and checkpoints then start anew, and vouch for nothing before."""
+    from pulmonode.plugin.audit import checkpoints
+
+    if not why.strip():
+        raise UserError("--why must not be empty")
+    settings, database = opened(config, data_dir)
+    print(checkpoints.describe(checkpoints.acknowledge(database, settings, why.strip(), **actor())))
 
 
 @app.command()
@@ -58,7 +73,7 @@ def report(
     data_dir: DataDir = None,
     config: Config = None,
 ) -> None:
-    """Write a report as CSV, JSON or a printable page. The export is audited."""
+    """Write a report as CSV, XLSX, JSON or a printable page. The export is audited."""
     from pulmonode.plugin import reports
     from pulmonode.plugin.audit.search import Filter
     from pulmonode.plugin.db.period import Period

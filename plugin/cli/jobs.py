@@ -1,6 +1,5 @@
 """`pulmonode jobs`: what became of each study, and putting it right."""
 
-import json
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -50,7 +49,7 @@ def show(which: Which, data_dir: DataDir = None, config: Config = None) -> None:
         study = find_study(session, which)
         others = [other for other in studies_under(session, study.uid) if other is not study]
         for shown in [study, *others]:
-            audit.record(session, audit.Action.VIEW, shown, **actor())
+            audit.record(session, audit.Action.VIEW, shown, what="page", **actor())
     with database.read() as session:
         study = find_study(session, study.id)
         about = [study.id, study.patient_id, study.patient_name, study.accession_number, study.study_date, study.uid]
@@ -69,12 +68,12 @@ def show(which: Which, data_dir: DataDir = None, config: Config = None) -> None:
                 console().print(f"{name}: {settings.data_dir / item.path}")
     trail = (
         [
-            f"{event.time:%F %T}",
+            event.time and f"{event.time:%F %T}",
             event.action,
             event.outcome,
             event.actor,
             event.address,
-            json.loads(event.detail).get("why"),
+            event.facts.get("why"),
         ]
         for event in stream(database, Filter(uid=study.uid))
         if not others or event.patient_id not in {other.patient_id for other in others} - {study.patient_id}

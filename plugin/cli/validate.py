@@ -75,13 +75,11 @@ def validate(
 
 
 def _read_reviews(config: Path | None, data_dir: Path | None) -> list["Findings"]:
-    from pulmonode.plugin import audit
     from pulmonode.plugin.reports.reviews import reviewed_findings
 
     _, database = opened(config, data_dir)
     with database.write() as session:
-        reviewed = reviewed_findings(session)
-        audit.record(session, audit.Action.EXPORT, **actor(), report="reviews", studies=len(reviewed))
+        reviewed = reviewed_findings(session, actor())
     if not reviewed:
         raise UserError("no study has been reviewed in the console")
     return reviewed

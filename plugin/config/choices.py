@@ -36,5 +36,6 @@ class ReportName(StrEnum):
 
 class Format(StrEnum):
     CSV = "csv"
+    XLSX = "xlsx"
     JSON = "json"
     HTML = "html"

@@ -8,9 +8,10 @@ from pydantic import BaseModel, Field
 
 from pulmonode.plugin import reports
 from pulmonode.plugin.audit import Action, Verdict, checkpoints, search
-from pulmonode.plugin.audit.checkpoints import Checkpoint
+from pulmonode.plugin.audit.checkpoint_files import Checkpoint
 from pulmonode.plugin.audit.search import Event, Filter
 from pulmonode.plugin.config.choices import Format, ReportName
+from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.console.access import REPORTS, User
 from pulmonode.plugin.console.parameters import MAX_ID, Blank, Text
 from pulmonode.plugin.console.state import AppState
@@ -46,22 +47,29 @@ class AskedFile(AuditQuery):
     format: Format = Format.JSON
 
 
-def events(site: AppState, user: User, asked: AskedPage, extra: int = 0) -> list[Event]:
+def events(site: AppState, user: User, asked: AskedPage) -> tuple[list[Event], bool]:
+    """A page of events, and whether there are older ones."""
     with site.database.read() as session:
-        found = search.page(session, asked.filter, asked.limit + extra, asked.before)
-    reports.note(site.database, Action.REPORT, ReportName.TRAIL, asked.filter, user.who)
-    return found
+        found = search.page(session, search.conditions_for(session, asked.filter), asked.limit + 1, asked.before)
+    shown = found[: asked.limit]
+    reports.note_view(site.database, ReportName.TRAIL, asked.filter, [event.id for event in shown], user.who)
+    return shown, len(found) > asked.limit
 
 
-def verified(site: AppState, user: User, given: list[Checkpoint]) -> tuple[Verdict, list[Checkpoint]]:
-    verdict, used = checkpoints.check(site.database, site.settings, given)
+def verified(site: AppState, user: User, given: list[Checkpoint]) -> Verdict:
+    verdict = checkpoints.check(site.database, site.settings, given)
     site.note(Action.REPORT, ok=not verdict.fault, report="verification", why=verdict.fault, **user.who)
-    return verdict, used
+    return verdict
 
 
 def signed(site: AppState, user: User) -> Checkpoint:
-    site.note(Action.EXPORT, report="checkpoint", **user.who)
-    return checkpoints.make(site.database, site.settings)
+    try:
+        checkpoint = checkpoints.make(site.database, site.settings)
+    except UserError as error:
+        site.note(Action.EXPORT, ok=False, report="checkpoint", why=str(error), **user.who)
+        raise
+    site.note(Action.EXPORT, report="checkpoint", up_to=checkpoint.event, **user.who)
+    return checkpoint
 
 
 def exported(site: AppState, user: User, name: ReportName, asked: AskedFile) -> StreamingResponse:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 from threading import Lock
 from typing import Any
 
@@ -11,6 +12,8 @@ from sqlalchemy.orm import Session
 from pulmonode import migrations
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db import waiting
+from pulmonode.plugin.db.clock import now
 
 FILE = "pulmonode.db"
 _BUSY_S = 60
@@ -32,11 +35,26 @@ class Database:
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
         self._data_dir = settings.data_dir
+        self._open_day: date | None = None
         self._turn = Lock()  # SQLite's own wait is a sleeping poll, which is slow and unfair between threads.
 
     @contextmanager
     def write(self) -> Iterator[Session]:
         """A transaction that holds the one write lock from its start, so that what it reads stays true."""
+        self.close_past_days()
+        with self._locked() as session:
+            yield session
+
+    def close_past_days(self) -> None:
+        """A day's first write or report sees to it that the days before are on record as they ended."""
+        today = now().date()
+        if self._open_day != today and self.schema == migrations.SCHEMA:
+            with self._locked() as session:
+                waiting.close_day(session)
+            self._open_day = today
+
+    @contextmanager
+    def _locked(self) -> Iterator[Session]:
         engine = self.engine.execution_options(writes=True)
         with self._turn, Session(engine, expire_on_commit=False) as session, session.begin():
             session.connection()  # Or the lock would be waited for only after the caller has read the clock.

@@ -1,4 +1,4 @@
-"""Stream a report as CSV, JSON or a page that needs no other file."""
+"""Stream a report as CSV, XLSX, JSON or a page that needs no other file."""
 
 import csv
 import json
@@ -13,11 +13,21 @@ from pulmonode.plugin.reports.templating import STATIC, environment
 from pulmonode.schema import DISCLAIMER
 from pulmonode.text_files import inert
 
-MEDIA_TYPES = {Format.CSV: "text/csv", Format.JSON: "application/json", Format.HTML: "text/html"}
+MEDIA_TYPES = {
+    Format.CSV: "text/csv",
+    Format.JSON: "application/json",
+    Format.HTML: "text/html",
+    Format.XLSX: "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+}
 _PIECES_AT_ONCE = 500
 
 
 def render(report: TabularReport, form: Format) -> Iterator[bytes]:
+    if form is Format.XLSX:
+        from pulmonode.plugin.reports.workbook import chunks_of  # openpyxl is slow to import.
+
+        yield from chunks_of(report)
+        return
     pieces = iter({Format.CSV: _csv, Format.JSON: _json, Format.HTML: _html}[form](report))
     while batch := list(islice(pieces, _PIECES_AT_ONCE)):
         yield "".join(batch).encode()
@@ -33,12 +43,15 @@ class _Echo:
 
 
 def _csv(report: TabularReport) -> Iterator[str]:
-    """Several tables follow one another, each under its title."""
+    """Several tables follow the period and the figures, each under its title."""
     line = csv.writer(_Echo()).writerow
     yield "\ufeff"  # Without it, Excel does not read the file as UTF-8.
+    has_several = len(report.tables) > 1
+    if has_several:
+        yield from (line(map(_cell, row)) for row in report.summary)
     for table in report.tables:
-        if len(report.tables) > 1:
-            yield ("" if table is report.tables[0] else line([])) + line([table.title])
+        if has_several:
+            yield line([]) + line([table.title])
         yield line(table.columns)
         for row in table.rows:
             yield line(map(_cell, row))

@@ -1,4 +1,4 @@
-"""Drift: how many nodules the model marks, how sure and how large, and how many of them readers reject."""
+"""Drift: how many nodules the model marks, how sure and how large, and how many readers reject or have to add."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -9,18 +9,20 @@ from sqlalchemy import Label, Select, SQLColumnExpression, case, func, select
 from sqlalchemy.orm import Session
 
 from pulmonode.plugin.db.period import Period
-from pulmonode.plugin.db.tables import NoduleRow, Revision, SeriesRow
+from pulmonode.plugin.db.tables import NoduleTally, ReviewTally, ScanTally
 from pulmonode.plugin.reports.shapes import Calendar, Chart, Table, TabularReport, ratio
-from pulmonode.schema.reasons import Status
 
-_COLUMNS = ("scans", "nodules", "nodules_a_scan", "mean_score", "mean_diameter_mm", "reviewed", "rejected_percent")
+_COLUMNS = (
+    *("scans", "nodules", "nodules_a_scan", "mean_score", "mean_diameter_mm"),
+    *("reviewed", "rejected_percent", "missed", "missed_percent"),
+)
 _CHARTED = {
     "nodules_a_scan": "Nodules a scan",
     "mean_score": "Mean score",
     "mean_diameter_mm": "Mean diameter, mm",
     "rejected_percent": "Rejected by readers, %",
+    "missed_percent": "Missed, of the nodules that readers report, %",
 }
-_MAX_LINES = 6
 
 Figures = dict[str, float | None]
 Key = tuple[str, ...]
@@ -47,13 +49,13 @@ class _Histogram:
         return f"{self.name}_{self.edges.index(edge)}"
 
 
-_SCORES = _Histogram("score", NoduleRow.score, (0.1, 0.2, 0.5, 0.8, 0.9))
-_SIZES = _Histogram("size", NoduleRow.diameter_mm, (4, 6, 8, 15, 30))
+_SCORES = _Histogram("score", NoduleTally.score, (0.1, 0.2, 0.5, 0.8, 0.9))
+_SIZES = _Histogram("size", NoduleTally.diameter_mm, (4, 6, 8, 15, 30))
 
 
 def model_watch(session: Session, period: Period) -> TabularReport:
-    """Every analysis counts as a scan, and a review adds none."""
-    rows = session.execute(_daily_sums(period)).all()
+    """A scan counts for the day of its first analysis, and verdicts for the day of its first review."""
+    rows = [row for sums in (_scans, _nodules, _reviews) for row in session.execute(sums(period))]
     calendar = Calendar(row.day for row in rows)
     overall: Counter[str] = Counter()
     sums_by_source: dict[Key, Counter[str]] = defaultdict(Counter)
@@ -67,16 +69,22 @@ def model_watch(session: Session, period: Period) -> TabularReport:
         sums_by_time[label, *source].update(sums)
     by_source = {key: _figures(sums) for key, sums in sums_by_source.items()}
     by_time = {key: _figures(sums) for key, sums in sums_by_time.items()}
-    busiest = sorted(sums_by_source, key=lambda source: -sums_by_source[source]["scans"])[:_MAX_LINES]
+    sources = sorted(sums_by_source, key=lambda source: (-sums_by_source[source]["scans"], source))
     scores = _SCORES.bins(overall)
     sizes = _SIZES.bins(overall)
 
-    charts = [_trend(name, calendar, busiest, by_time) for name in _CHARTED]
+    charts = [_trend(name, calendar, sources, by_time) for name in _CHARTED]
     charts.append(Chart("Scores", list(scores), {"nodules": list(scores.values())}))
     charts.append(Chart("Diameters, mm", list(sizes), {"nodules": list(sizes.values())}))
     tables = [
         Table("scanners", "By scanner and model", ["scanner", "model_version", *_COLUMNS], _rows(by_source)),
-        Table("over_time", "Over time", ["period", "scanner", "model_version", *_COLUMNS], _rows(by_time)),
+        Table(
+            "over_time",
+            "Over time",
+            ["period", "scanner", "model_version", *_COLUMNS],
+            _rows(by_time),
+            ends_with_newest=True,
+        ),
         Table("scores", "Scores", ["score", "nodules"], list(scores.items())),
         Table("sizes", "Sizes", ["diameter_mm", "nodules"], list(sizes.items())),
     ]
@@ -84,31 +92,32 @@ def model_watch(session: Session, period: Period) -> TabularReport:
     return TabularReport("Model watch", str(period), headline, charts, tables)
 
 
-def _daily_sums(period: Period) -> Select[*tuple[Any, ...]]:
+def _daily(tally: type[ScanTally | ReviewTally], period: Period, *sums: Label[Any]) -> Select[*tuple[Any, ...]]:
     """A row for each day, scanner and model."""
-    day = func.date(Revision.created_at)
-    # The join gives a scan a row for each nodule, or one row without any. The first of them counts as the scan.
-    is_first_row = func.coalesce(NoduleRow.number, 1) == 1
+    day = func.date(tally.counted_at)
     return (
-        select(
-            day.label("day"),
-            SeriesRow.scanner,
-            Revision.model_version,
-            _count_where(is_first_row).label("scans"),
-            func.count(NoduleRow.id).label("nodules"),
-            func.coalesce(func.sum(NoduleRow.score), 0).label("score"),
-            func.coalesce(func.sum(NoduleRow.diameter_mm), 0).label("diameter_mm"),
-            func.count(NoduleRow.accepted).label("reviewed"),
-            _count_where(NoduleRow.accepted.is_(False)).label("rejected"),
-            *_SCORES.counts(),
-            *_SIZES.counts(),
-        )
-        .select_from(Revision)
-        .join(SeriesRow)
-        .outerjoin(NoduleRow)
-        .where(period.holds(Revision.created_at), Revision.status == Status.ANALYZED, Revision.analysis_id.is_(None))
-        .group_by(day, SeriesRow.scanner, Revision.model_version)
+        select(day.label("day"), tally.scanner, tally.model_version, *sums)
+        .where(period.holds(tally.counted_at), tally.as_of(period.end))
+        .group_by(day, tally.scanner, tally.model_version)
     )
+
+
+def _scans(period: Period) -> Select[*tuple[Any, ...]]:
+    return _daily(ScanTally, period, func.count().label("scans"))
+
+
+def _nodules(period: Period) -> Select[*tuple[Any, ...]]:
+    sums: list[Label[Any]] = [
+        func.count().label("nodules"),
+        func.sum(NoduleTally.score).label("score"),
+        func.sum(NoduleTally.diameter_mm).label("diameter_mm"),
+    ]
+    return _daily(ScanTally, period, *sums, *_SCORES.counts(), *_SIZES.counts()).join(ScanTally.nodules)
+
+
+def _reviews(period: Period) -> Select[*tuple[Any, ...]]:
+    sums = (func.sum(getattr(ReviewTally, name)).label(name) for name in ("accepted", "rejected", "missed"))
+    return _daily(ReviewTally, period, *sums)
 
 
 def _count_where(condition: SQLColumnExpression[bool]) -> SQLColumnExpression[int]:
@@ -122,8 +131,10 @@ def _figures(sums: Counter[str]) -> Figures:
         "nodules_a_scan": ratio(sums["nodules"], sums["scans"]),
         "mean_score": ratio(sums["score"], sums["nodules"]),
         "mean_diameter_mm": ratio(sums["diameter_mm"], sums["nodules"], 1),
-        "reviewed": sums["reviewed"],
-        "rejected_percent": ratio(100 * sums["rejected"], sums["reviewed"], 1),
+        "reviewed": sums["accepted"] + sums["rejected"],
+        "rejected_percent": ratio(100 * sums["rejected"], sums["accepted"] + sums["rejected"], 1),
+        "missed": sums["missed"],
+        "missed_percent": ratio(100 * sums["missed"], sums["accepted"] + sums["missed"], 1),
     }
 
 

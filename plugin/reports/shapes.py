@@ -3,21 +3,36 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from pulmonode.plugin.db.clock import now
+from pulmonode.schema import DISCLAIMER
 
 _DAILY_UP_TO = 92
 
 
+class Named(NamedTuple):
+    """The study that a row discloses."""
+
+    uid: str | None = None
+    patient_id: str | None = None
+    accession_number: str | None = None
+
+
 @dataclass(frozen=True)
 class Table:
-    """Columns are named as programs read them. The rows may be a stream, which can be read once."""
+    """Columns are named as programs read them. The rows may be a stream, which can be read once.
+
+    A table that names patients has `subjects`, one for each row. A screen turns one round that `ends_with_newest`.
+    """
 
     name: str
     title: str
     columns: Sequence[str]
     rows: Iterable[Sequence[Any]]
+    subjects: Sequence[Named] = ()
+    ends_with_newest: bool = False
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -39,6 +54,16 @@ class TabularReport:
     charts: list[Chart]
     tables: list[Table]
     made_at: datetime = field(default_factory=now)
+
+    @property
+    def summary(self) -> list[tuple[str, Any]]:
+        """What a spreadsheet has in place of the page's heading."""
+        about = {"title": self.title, "scope": self.scope, "made_at": self.made_at, "notice": DISCLAIMER}
+        return [*about.items(), *self.figures.items()]
+
+    @property
+    def subjects(self) -> list[Named]:
+        return [subject for table in self.tables for subject in table.subjects if subject.uid]
 
 
 class Calendar:

@@ -7,7 +7,8 @@ from functools import partial
 from threading import Event, Thread
 
 from pulmonode.dicom_node.net.scp import Receiver
-from pulmonode.plugin.audit import checkpoints, runs
+from pulmonode.plugin.audit import runs
+from pulmonode.plugin.audit.checkpoints import Notary
 from pulmonode.plugin.audit.syslog import Forwarder
 from pulmonode.plugin.config.errors import UserError, listening
 from pulmonode.plugin.config.lock import take_lock
@@ -92,7 +93,7 @@ def _steps(
     yield ClockWatch(database, settings).look, _SLOW_TICK_S
     yield partial(route_due, database, settings), _TICK_S
     yield partial(purge_due, database, settings), _PURGE_S
-    yield partial(checkpoints.make, database, settings), settings.audit.checkpoint_s
+    yield Notary(database, settings).step, settings.audit.checkpoint_s
     if settings.audit.repository:
         yield Forwarder(database, settings).forward_due, 1
     for name, destination in settings.destinations_by_name.items():
@@ -131,4 +132,4 @@ def _audited(database: Database, settings: Settings) -> Iterator[None]:
         ok = True
     finally:
         runs.note_stop(database, ok)
-        _attempt(partial(checkpoints.make, database, settings))
+        _attempt(Notary(database, settings).step)

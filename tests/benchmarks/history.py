@@ -34,7 +34,7 @@ def fill(database, studies, days):
             event = {"id": link.event + 1, "time": time, "action": "refuse" if failed else step}
             event |= {"outcome": "failure" if failed else "success", "actor": "pulmonode", "address": "PACS", **names}
             event |= {"study_uid": uid, "series_uid": f"{uid}.1", "model_version": model, "detail": json.dumps(detail)}
-            link = chain.Link(event["id"], chain._hash(list(event.values()), link.hash))
+            link = chain.Link(event["id"], chain.hash_of(list(event.values()), link.hash))
             rows["audit_event"].append(event | {"hash": link.hash})
         if number % 2000 == 0 or number == studies:
             with database.write() as session:
@@ -62,23 +62,14 @@ def _study(rows, rng, number, uid, names, time, model, refused, waiting):
     )
     sender = {"sender": "CT", "sender_address": "::1", "scanner": SCANNERS[number % 3], "received_at": time}
     rows["series"].append({**own, **sender, "uid": f"{uid}.1", "is_ct": True, "receiving": False, "status": status})
+    tally = {"key": str(number), "counted_at": time, "valid_from": time, "scanner": sender["scanner"]}
+    rows["series_tally"].append(tally | {"status": status})
     rows["job"].append({**own, "state": "done", "quiet_at": time, "stale": False, "attempts": 0})
-    nodules = []
+    nodules, verdicts = [], []
     for index in range(0 if refused else rng.poisson(2.5)):
         score, size_mm = rng.beta(2, 0.6), round(rng.lognormal(1.9, 0.45), 1)
-        verdict = bool(rng.random() < score) if number % 2 else None
-        place = dict.fromkeys(["x_mm", "y_mm", "z_mm", "volume_mm3"], 0)
-        rows["nodule"].append(
-            {
-                "revision_id": number,
-                "number": index + 1,
-                "tracking_uid": f"{uid}.{index}",
-                "score": score,
-                "diameter_mm": size_mm,
-                "accepted": verdict,
-                **place,
-            }
-        )
+        verdicts.append(bool(rng.random() < score))
+        rows["nodule_tally"].append({"scan_id": number, "score": score, "diameter_mm": size_mm})
         sizes = dict.fromkeys(["long_axis_mm", "short_axis_mm", "mean_diameter_mm", "volume_mm3", "mean_hu"], size_mm)
         kind = {
             "type": "solid",
@@ -94,6 +85,13 @@ def _study(rows, rng, number, uid, names, time, model, refused, waiting):
         reason=Reason.MISSING_SLICES if refused else None, nodules=nodules, model_version=model, min_score=0
     )
     seconds = rng.lognormal(1.3, 0.3)
+    for milestone in ("result", "delivery"):
+        rows["turnaround_tally"].append({"counted_at": time, "milestone": milestone, "seconds": seconds})
+    if not refused:
+        rows["scan_tally"].append(tally | {"id": number, "model_version": model})
+    if not refused and number % 2:
+        counts = {"accepted": sum(verdicts), "rejected": verdicts.count(False), "missed": int(rng.random() < 0.1)}
+        rows["review_tally"].append(tally | counts | {"model_version": model})
     flags = {"hold": "routed", "latest": True, "result_s": seconds, "delivery_s": seconds + 0.3}
     rows["revision"].append(
         {

@@ -2,14 +2,17 @@
 
 import csv
 import json
+from base64 import b64decode
 from datetime import datetime, timedelta
-from io import StringIO
+from io import BytesIO, StringIO
 from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from openpyxl import load_workbook
 from prometheus_client.parser import text_string_to_metric_families
+from pydicom.filereader import read_dataset
 
 from pulmonode.plugin import audit
 from pulmonode.plugin.audit import search
@@ -85,6 +88,45 @@ def test_a_formula_stays_text_in_csv_and_json_is_exact(site):
     assert get(site, "/api/v1/reports/trail", **asked).json()["events"][0]["patient_name"] == MARKUP
 
 
+def test_a_workbook_keeps_text_as_text(site):
+    asked = {"patient": HOSTILE["PatientID"], "format": "xlsx"}
+    workbook = load_workbook(BytesIO(get(site, "/api/v1/reports/trail", **asked).content))
+    first = {head.value: cell for head, cell in zip(*workbook["events"][1:2], strict=True)}
+    assert [(first[name].value, first[name].data_type) for name in ("patient_name", "patient_id")] == [
+        (MARKUP, "s"),
+        (HOSTILE["PatientID"], "s"),
+    ]
+    assert (first["id"].value, type(first["time"].value)) == (1, datetime)
+    report = TabularReport("", "", {}, [], [Table("t", "", ["a"], [["0012345"], ["1E5"], ["#N/A"], ["a\0"]])])
+    cells = load_workbook(BytesIO(b"".join(render(report, Format.XLSX))))["t"]["A"][1:]
+    assert [(cell.value, cell.data_type) for cell in cells] == [
+        (text, "s") for text in ("0012345", "1E5", "#N/A", "a\ufffd")
+    ]
+
+
+def test_the_operations_csv_opens_with_its_period_and_figures(site):
+    text = get(site, "/api/v1/reports/operations", format="csv", first="2001-01-01").content.decode("utf-8-sig")
+    head = dict(csv.reader(StringIO(text.split("\r\n\r\n")[0])))
+    assert (head["scope"], head["series_received"], head["results_undelivered"]) == ("from 2001-01-01", "2", "2")
+
+
+@pytest.mark.parametrize("actor", ["ada", "pulmonode"])
+def test_a_query_message_has_the_query_and_the_pacs(actor):
+    detail = json.dumps({"pacs": "PACS@pacs:104", "first": {"PatientID": "Mü*", "StudyDate": "20200101-20200131"}})
+    event = search.Event(1, datetime(2020, 1, 1), "query", "success", actor, "::1", *[None] * 6, detail, "0")
+    message = ElementTree.fromstring(as_xml(event, "US"))
+    roles = {role.get("csd-code"): party.get("UserID") for party in message.iter("ActiveParticipant") for role in party}
+    assert roles == {"110153": "US", "110152": "PACS@pacs:104"}
+    assert [party.get("UserID") for party in message.findall("*[@UserIsRequestor='true']")] == [
+        actor.replace("pulmonode", "US")
+    ]
+    query = message.find("*[@ParticipantObjectTypeCodeRole='3']")
+    assert (query.get("ParticipantObjectID"), query[0].get("csd-code")) == ("1.2.840.10008.5.1.4.1.2.2.1", "110181")
+    assert b64decode(query.find("*[@type='TransferSyntax']").get("value")) == b"1.2.840.10008.1.2"
+    keys = read_dataset(BytesIO(b64decode(query.findtext("ParticipantObjectQuery"))), True, True)
+    assert (keys.PatientID, keys.StudyDate, keys.QueryRetrieveLevel) == ("Mü*", "20200101-20200131", "STUDY")
+
+
 def test_markup_stays_text_in_xml(site):
     event = next(search.stream(site.database, search.Filter(patient_id=HOSTILE["PatientID"])))
     patient = ElementTree.fromstring(as_xml(event, "PULMONODE")).find("*[@ParticipantObjectTypeCode='1']")
@@ -119,7 +161,7 @@ def test_a_trail_follows_a_correction_and_shows_who_read_it(site):
         actions = [event["action"] for event in events]
         assert [one for one in actions if one in ("refuse", "correct", "analyze")] == ["refuse", "correct", "analyze"]
         assert (actions[-1], events[-1]["actor"], events[-1]["patient_id"]) == ("export", "ada", patient)
-        assert {event["patient_id"] for event in events} == {"WRONG", "RIGHT"}
+        assert {event["patient_id"] for event in events} - {None} == {"WRONG", "RIGHT"}
 
 
 def test_operations_count_what_happened_in_the_period(site):

@@ -127,7 +127,7 @@ def test_what_the_figures_leave_out_is_said(analysed):
 def test_reviews_are_a_truth_that_cannot_show_a_sensitivity(analyzer, chest_images, tmp_path):
     site = Site(tmp_path, analyzer)
     study = site.receive(chest_images)
-    numbers = [number for (number,) in site.query("SELECT number FROM nodule ORDER BY number")]
+    numbers = list(range(1, len(site.query("SELECT id FROM nodule_tally")) + 1))
     assert review(site.user("ada", Role.READER), study, 1, numbers[1:], numbers[:1]).status_code == 200
     point = command("validate", "--reviews", "--data-dir", tmp_path, "--out", tmp_path)["operating_point"]
     assert (point["nodules_found"], point["false_marks"]) == (len(numbers) - 1, 1)

@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from pulmonode.plugin.audit import syslog
+from pulmonode.plugin.audit import alarm, syslog
 from pulmonode.plugin.audit.chain import last_link
 from pulmonode.plugin.config.lock import is_held
 from pulmonode.plugin.console.access import AnyToken
@@ -85,6 +85,8 @@ class Metrics(Collector):
             yield GaugeMetricFamily("pulmonode_results_held", "Results that wait for a release or a review.", held)
             behind = syslog.backlog(session, settings)
             yield GaugeMetricFamily("pulmonode_audit_backlog", "Events that the audit repository lacks.", behind)
+        is_broken = alarm.current(settings) is not None
+        yield GaugeMetricFamily("pulmonode_audit_broken", "1 once the audit log has been found broken.", is_broken)
         free = shutil.disk_usage(settings.data_dir).free
         yield GaugeMetricFamily("pulmonode_disk_free_bytes", "Free space for the data folder.", free)
 

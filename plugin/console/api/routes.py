@@ -7,7 +7,7 @@ from fastapi.responses import FileResponse
 
 from pulmonode.dicom_node.net.qr_scu import FoundStudy
 from pulmonode.plugin.audit import Verdict
-from pulmonode.plugin.audit.checkpoints import Checkpoint
+from pulmonode.plugin.audit.checkpoint_files import Checkpoint
 from pulmonode.plugin.config.choices import ReportName, Settlement, WorklistFilter
 from pulmonode.plugin.console import auditing, pacs, studies
 from pulmonode.plugin.console.access import AnyToken, Permission, User, api_for
@@ -120,7 +120,7 @@ def retry_a_destination(site: AppStateDep, user: Administrator, name: Name) -> d
 @router.get("/audit/events")
 def list_audit_events(site: AppStateDep, user: Auditor, asked: Annotated[AskedPage, Query()]) -> list[dict[str, Any]]:
     """Newest first. `detail` is JSON text, exactly as it was hashed."""
-    return [event._asdict() for event in auditing.events(site, user, asked)]
+    return [event._asdict() for event in auditing.events(site, user, asked)[0]]
 
 
 @router.post("/audit/verify")
@@ -128,7 +128,7 @@ def verify_the_audit_log(
     site: AppStateDep, user: Auditor, given: Annotated[list[Checkpoint], Body(default_factory=list)]
 ) -> Verdict:
     """The body may list checkpoints that were kept elsewhere."""
-    return auditing.verified(site, user, given)[0]
+    return auditing.verified(site, user, given)
 
 
 @router.post("/audit/checkpoint")

@@ -19,7 +19,7 @@ from pulmonode.plugin.console.pages.double_clicks import FORM_ID
 
 _PRIVATE = ("q", "patient", "accession", "study", "actor")
 _SEALED = "find"
-_NO_TERMS = (_SEALED, "csrf_token", FORM_ID)
+_NO_TERMS = (_SEALED, "csrf_token", FORM_ID, "checkpoint")
 
 router = APIRouter()
 
@@ -29,7 +29,10 @@ async def find(request: Request, page: str) -> Response:
     """It needs no sign-in, so that a search outlasts one that has run out."""
     if not is_our_path(f"/{page}"):
         raise NotFoundError("there is no such page")
-    return RedirectResponse(sealed_link(request, f"/{page}", **await posted_terms(request)), 303)
+    terms = await posted_terms(request)
+    # Without any query, a report would take its default period in place of the one that was left open.
+    address = sealed_link(request, f"/{page}", **terms)
+    return RedirectResponse(f"{address}first=" if address.endswith("?") and "first" in terms else address, 303)
 
 
 async def posted_terms(request: Request) -> dict[str, str]:

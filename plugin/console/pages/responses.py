@@ -3,13 +3,14 @@
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 from markupsafe import Markup
 
+from pulmonode.plugin.audit import alarm
 from pulmonode.plugin.config.errors import FieldError, UserError
 from pulmonode.plugin.console.access import Permission, csrf_guard
 from pulmonode.plugin.console.pages import addresses
@@ -53,6 +54,7 @@ def page(request: Request, template: str, status: int = 200, *, fragment: bool =
         "link": partial(addresses.link, request),
         "sealed_link": partial(addresses.sealed_link, request),
         "troubles": partial(_troubles, request.app.state.site),
+        "audit_alarm": cache(partial(alarm.current, request.app.state.site.settings)),
         "message": None if fragment else _take_message(request),
         "refusal": Refusal(),
     }

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from pulmonode.dicom_node.identity import spoken_name
 from pulmonode.plugin.reports.templating import environment
@@ -13,12 +14,11 @@ def day(written: str) -> str:
     return f"{written[:4]}-{written[4:6]}-{written[6:]}" if len(written) == 8 else written
 
 
-def facts(detail: str) -> list[tuple[str, str]]:
+def facts(given: dict[str, Any]) -> list[tuple[str, str]]:
     """An event's details, without the empty ones."""
-    given = json.loads(detail).items()
     return [
         (key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-        for key, value in given
+        for key, value in given.items()
         if value not in (None, "", [], {})
     ]
 

@@ -33,6 +33,7 @@ class Delivery(Base):
     __table_args__ = (
         UniqueConstraint("object_id", "destination"),
         Index(None, "destination", "due_at"),
+        Index(None, "destination", "delivered_at"),
         Index(None, "state", "destination", "due_at"),
     )
 

@@ -16,15 +16,22 @@ class RetrievalOrigin(StrEnum):
 
 
 class Retrieval(Base):
-    """A study to fetch from the PACS. `listed` is the PACS's count of its instances when it was last found."""
+    """A study to fetch from the PACS. `listed` is the PACS's count of its instances when it was last found.
+
+    The patient, accession number and date are as the PACS listed them, to name a study that never arrives.
+    """
 
     __tablename__ = "retrieval"
 
     study_uid: Mapped[str] = mapped_column(unique=True)
+    patient_id: Mapped[str] = mapped_column(server_default="")
+    patient_name: Mapped[str] = mapped_column(server_default="")
+    accession_number: Mapped[str] = mapped_column(server_default="")
+    study_date: Mapped[str] = mapped_column(server_default="")
     origin: Mapped[str]
     hold: Mapped[bool]
     listed: Mapped[str]
-    state: Mapped[str]
+    state: Mapped[str] = mapped_column(index=True)
     due_at: Mapped[datetime | None] = mapped_column(index=True)
     attempts: Mapped[int]
     error: Mapped[str | None]

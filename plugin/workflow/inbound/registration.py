@@ -10,7 +10,7 @@ from pulmonode.dicom_node.net.storage_scp import Arrival
 from pulmonode.dicom_node.series.files import text
 from pulmonode.dicom_node.series.spool import Spool
 from pulmonode.plugin import audit
-from pulmonode.plugin.audit import Action
+from pulmonode.plugin.audit import Action, tallies
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.clock import later, now
 from pulmonode.plugin.db.tables import JobState, RetrievalOrigin, SeriesRow, Study
@@ -80,12 +80,14 @@ def close(
         instances_held=held,
         ending=ending,
     )
+    tallies.count_arrival(session, series)
     log.info("study %d: series %d holds %d instances (%s)", study.id, series.id, held, ending)
     if series.is_ct:
         jobs.reopen(session, study, later(settings.quiet_s - idle_s))
     elif series.status is None:
         series.status = Status.SKIPPED
         series.reason = Reason.NOT_CT
+        tallies.count_status(session, series)
         audit.record(session, Action.SKIP, study, series_uid=series.uid, reason=Reason.NOT_CT)
 
 

@@ -12,11 +12,11 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import Session, contains_eager
 
 from pulmonode.plugin import audit
-from pulmonode.plugin.audit import Action
+from pulmonode.plugin.audit import Action, tallies
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.engine import Database
-from pulmonode.plugin.db.tables import AuditEvent, Delivery, DeliveryState, ResultObject, Revision
+from pulmonode.plugin.db.tables import AuditEvent, Delivery, DeliveryState, Milestone, ResultObject, Revision
 from pulmonode.plugin.workflow.outbound import deliveries
 from pulmonode.plugin.workflow.outbound.deliveries import NOTE, REPORT
 from pulmonode.plugin.workflow.outbound.peers import transport_to
@@ -145,6 +145,7 @@ def _note_turnaround(session: Session, revision: Revision) -> None:
         and Action.HOLD not in session.scalars(actions).all()
     ):
         revision.delivery_s = revision.result_s + max((now() - revision.created_at).total_seconds(), 0)
+        tallies.count_turnaround(session, Milestone.DELIVERY, revision.delivery_s)
 
 
 def note_outcome(session: Session, action: Action, delivery: Delivery, error: str | None) -> None:

@@ -94,7 +94,7 @@ class Outcome:
         if verdict:
             revisions.pass_over(session, series, verdict)
         else:
-            revisions.mark_analyzed(series)
+            revisions.mark_analyzed(session, series)
 
 
 def work_out(

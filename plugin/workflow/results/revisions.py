@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from pulmonode.dicom_node.objects.context import Predecessor
 from pulmonode.plugin import audit
-from pulmonode.plugin.audit import Action
+from pulmonode.plugin.audit import Action, tallies
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.clock import now
@@ -62,18 +62,21 @@ def history_of(study: Study) -> History:
 
 
 def pass_over(session: Session, series: SeriesRow, refusal: NotAnalyzed) -> None:
-    if (series.status, series.reason) == (refusal.status, refusal.reason):
-        return
+    is_news = (series.status, series.reason) != (refusal.status, refusal.reason)
     series.status = refusal.status
     series.reason = refusal.reason
+    tallies.count_status(session, series)
+    if not is_news:
+        return
     ok = refusal.status is Status.SKIPPED
     action = _ACTIONS[refusal.status]
     audit.record(session, action, series.study, ok=ok, series_uid=series.uid, reason=refusal.reason, why=refusal.detail)
 
 
-def mark_analyzed(series: SeriesRow) -> None:
+def mark_analyzed(session: Session, series: SeriesRow) -> None:
     series.status = Status.ANALYZED
     series.reason = None
+    tallies.count_status(session, series)
 
 
 def issue(
@@ -116,6 +119,7 @@ def issue(
         objects=[_object_row(study, result, encoded, settings) for encoded in result.objects],
     )
     study.revisions.append(revision)
+    tallies.count_revision(session, revision)
     uids = {encoded.name: encoded.sop_uid for encoded in result.objects}
     about = _about(series, findings)
     audit.record(session, Action.ISSUE, study, **about, revision=revision.number, status=result.status, objects=uids)
