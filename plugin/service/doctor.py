@@ -25,7 +25,8 @@ from pulmonode.schema.outputs import OUTPUT_OF_KIND
 def checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
     for name, check in {"data folder": _folder, "database": _database, "broker": _broker, "ports": _ports}.items():
         yield name, partial(check, settings)
-    yield "model and GPU", partial(_model, settings)
+    yield "GPU", partial(_gpu, settings)
+    yield "model", partial(_model, settings)
     if not settings.destinations_by_name:
         yield "destinations", lambda: "none, so results stay on this machine; add send_to to deliver them"
     if settings.audit.repository:
@@ -93,16 +94,17 @@ def _ports(settings: Settings) -> str:
     return f"{', '.join(map(str, ports))} free"
 
 
-def _model(settings: Settings) -> str:
-    import torch
+def _gpu(settings: Settings) -> str:
+    from pulmonode.plugin.service.gpu_check import check_gpu
 
+    return check_gpu(settings.device)
+
+
+def _model(settings: Settings) -> str:
     from pulmonode.plugin.analysis.analyzer import load_analyzer
 
     pipeline = load_analyzer(settings).pipeline
-    if pipeline.device.type == "cuda":
-        return f"model {pipeline.version} on {torch.cuda.get_device_name(pipeline.device)}"
-    why = "no GPU is in use" if torch.version.cuda else "this torch is built without CUDA"
-    return f"model {pipeline.version} on the CPU ({why})"
+    return f"{pipeline.version}, loaded on {pipeline.device}"
 
 
 def _repository(settings: Settings) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from sqlalchemy import Select, select
+from sqlalchemy import ColumnElement, Select, func, select
 from sqlalchemy.orm import Session, selectinload
 
 from pulmonode.dicom_node.identity import OrderIdentity, searchable
@@ -21,8 +21,11 @@ from pulmonode.plugin.db.tables import (
     Revision,
     Study,
 )
+from pulmonode.schema.change import IntervalChange
+from pulmonode.schema.findings import Findings
 from pulmonode.schema.reasons import Status
 
+_SPELLINGS = {"'": "\u2018\u2019\u02bc`", "-": "\u2010\u2013\u2014"}
 _LATEST = select(Revision.study_id).where(Revision.latest.is_(True))
 _NARROWED: dict[WorklistFilter, Select[int]] = {
     WorklistFilter.PENDING: select(Job.study_id).where(Job.due_at > datetime.min),
@@ -43,7 +46,8 @@ _NARROWED: dict[WorklistFilter, Select[int]] = {
 class WorklistEntry:
     """`state` is receiving, waiting, queued, analysing, failed, refused, skipped, unreviewed or reviewed.
 
-    `conflict` is open, kept or withdrawn if other patients have come under the same study UID.
+    `conflict` is open, kept or withdrawn if other patients have come under the same study UID. `nodules` counts the
+    masses too, and not those that were `rejected`. `category` is the exam's by Lung-RADS.
     """
 
     id: int
@@ -63,6 +67,11 @@ class WorklistEntry:
     delivery: str | None = None
     nodules: int | None = None
     largest_mm: float | None = None
+    masses: int = 0
+    new_or_grown: int = 0
+    rejected: int = 0
+    category: str | None = None
+    lungs_whole: bool | None = None
     unassessed_ml: int = 0
 
 
@@ -111,9 +120,7 @@ def entries(
     studies = select(Study).order_by(Study.id.desc()).limit(limit)
     if search.strip():
         by_uid = select(Study.id).where(Study.uid == search.strip())
-        words = (
-            Study.search_text.contains(word, autoescape=True) for word in searchable(search).replace(",", " ").split()
-        )
+        words = map(_has_word, searchable(search).replace(",", " ").split())
         studies = studies.where(Study.id.in_(by_uid)) if session.scalar(by_uid) else studies.where(*words)
     if only:
         studies = studies.where(Study.id.in_(_NARROWED[only]))
@@ -125,6 +132,18 @@ def entries(
     return list(
         map(entry_of, session.scalars(studies.options(selectinload(Study.job), selectinload(Study.series), deliveries)))
     )
+
+
+def _has_word(word: str) -> ColumnElement[bool]:
+    """Keyboards and word processors differ in their apostrophes and dashes, so each stands for any of its kind."""
+    text: ColumnElement[str] = Study.search_text.expression
+    for plain, others in _SPELLINGS.items():
+        for other in others:
+            word = word.replace(other, plain)
+        if plain in word:
+            for other in others:
+                text = func.replace(text, other, plain)
+    return text.contains(word, autoescape=True)
 
 
 def entry_of(study: Study) -> WorklistEntry:
@@ -144,17 +163,30 @@ def entry_of(study: Study) -> WorklistEntry:
     last = study.result
     if not last:
         return entry
-    nodules = last.findings.nodules
-    return replace(
+    entry = replace(
         entry,
-        result=last.findings.reason or f"{len(nodules)} candidates",
+        result=last.findings.reason or f"{len(last.findings.nodules)} candidates",
         revision=last.number,
         status=last.status,
         issued_at=last.created_at,
         delivery=_delivery(study, last),
-        nodules=None if last.findings.reason else len(nodules),
-        unassessed_ml=sum(lung.volume_ml for lung in last.findings.unassessed),
+    )
+    return entry if last.findings.reason else _with_findings(entry, last.findings)
+
+
+def _with_findings(entry: WorklistEntry, findings: Findings) -> WorklistEntry:
+    nodules = findings.nodules
+    courses = [nodule.change.course for nodule in nodules if nodule.change]
+    return replace(
+        entry,
+        nodules=len(nodules),
         largest_mm=max((nodule.mean_diameter_mm for nodule in nodules), default=None),
+        masses=sum(nodule.is_mass for nodule in nodules),
+        new_or_grown=sum(course in (IntervalChange.NEW, IntervalChange.GROWN) for course in courses),
+        rejected=len(findings.review.rejected) if findings.review else 0,
+        category=findings.guidance.category if findings.guidance else None,
+        lungs_whole=findings.lungs_whole,
+        unassessed_ml=sum(lung.volume_ml for lung in findings.unassessed),
     )
 
 

@@ -24,6 +24,22 @@ function poll(url, headers, take) {
   setTimeout(ask, EVERY_MS);
 }
 
+// The keyboard's focus stays on its study, or at its place in the list if the study has left.
+function replaceRows(container, html) {
+  const controls = () => [...container.querySelectorAll("a, button")];
+  const targetOf = (control) => control.href ?? control.formAction + control.value;
+  const focused = document.activeElement;
+  const place = controls().indexOf(focused);
+  const scrolled = container.querySelector(".scroll")?.scrollLeft ?? 0;
+  container.innerHTML = html;
+  showLocalTimes(container);
+  container.querySelector(".scroll")?.scrollTo(scrolled, 0);
+  if (place >= 0) {
+    const same = controls().find((control) => targetOf(control) === targetOf(focused));
+    (same ?? controls()[place] ?? controls().at(-1))?.focus({ preventScroll: true });
+  }
+}
+
 showLocalTimes(document);
 
 document.querySelector("[data-back]")?.addEventListener("click", (event) => {
@@ -39,8 +55,8 @@ if (rows) {
   poll(location.href, { "X-Rows-Only": "1" }, async (answer) => {
     const html = await answer.text();
     if (html !== shown) {
-      rows.innerHTML = shown = html;
-      showLocalTimes(rows);
+      shown = html;
+      replaceRows(rows, html);
     }
   });
 }
