@@ -1,5 +1,6 @@
 """What the SR and SEG writers are given, and the source headers that they share."""
 
+import re
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -77,6 +78,12 @@ class ResultContext:
     def frame_of_reference_uid(self) -> str:
         made_up = uid.generate_uid(entropy_srcs=[text(self.header, "SeriesInstanceUID")])
         return text(self.header, "FrameOfReferenceUID") or made_up
+
+    @property
+    def reviewer_name(self) -> str | None:
+        """The reviewer's user name as a DICOM person name, which has it as the family name."""
+        review = self.findings.review
+        return re.sub(r"[\\^=]", " ", review.reviewer)[:63] + "^" if review else None
 
     @property
     def algorithm_version(self) -> str:

@@ -18,6 +18,7 @@ from pulmonode.dicom_node.references import reference_to
 from pulmonode.dicom_node.series.frames import Frame
 from pulmonode.dicom_node.series.pixels import is_lossy
 from pulmonode.dicom_node.series.stack import Stack
+from pulmonode.schema.edits import Aspect, edits_in_words
 from pulmonode.schema.findings import Finding
 
 _REPLACED = Code("121360", "DCM", "Replaced report")
@@ -91,6 +92,7 @@ def build_seg(report: ResultContext) -> hd.seg.Segmentation:
         pixel_measures=hd.PixelMeasuresSequence(
             first_source.PixelSpacing, first_source.SliceThickness, first_source.SpacingBetweenSlices
         ),
+        content_creator_name=report.reviewer_name,
         content_label="LUNG_NODULES",
         content_description="Lung nodule candidates. Unverified research output.",
         **report.new_series(2, "outlines"),
@@ -115,12 +117,13 @@ def _name_predecessor(seg: Dataset, report: ResultContext) -> None:
 
 
 def _describe(report: ResultContext, number: int, finding: Finding) -> hd.seg.SegmentDescription:
-    return hd.seg.SegmentDescription(
+    is_readers = finding.is_edited(Aspect.ADDED) or finding.is_edited(Aspect.OUTLINE)
+    description = hd.seg.SegmentDescription(
         segment_number=number,
         segment_label=finding.label,
         segmented_property_category=codes.SCT.MorphologicallyAbnormalStructure,
         segmented_property_type=morphology_of(finding),
-        algorithm_type="AUTOMATIC",
+        algorithm_type="SEMIAUTOMATIC" if is_readers else "AUTOMATIC",
         algorithm_identification=hd.AlgorithmIdentificationSequence(
             PRODUCT, codes.DCM.ArtificialIntelligence, report.algorithm_version
         ),
@@ -129,6 +132,9 @@ def _describe(report: ResultContext, number: int, finding: Finding) -> hd.seg.Se
         anatomic_regions=[codes.SCT.Lung],
         display_color=hd.color.CIELabColor.from_rgb(*color_of(finding)),
     )
+    if finding.edits:
+        description.SegmentDescription = edits_in_words(finding.edits)
+    return description
 
 
 def _refer_to_real_images(seg: Dataset, frames: dict[str, Frame]) -> None:

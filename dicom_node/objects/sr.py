@@ -14,7 +14,8 @@ from pulmonode.dicom_node.objects.seg import morphology_of
 from pulmonode.dicom_node.references import reference_to
 from pulmonode.dicom_node.series.files import text
 from pulmonode.schema import DISCLAIMER
-from pulmonode.schema.findings import Finding
+from pulmonode.schema.edits import Aspect
+from pulmonode.schema.findings import Finding, Origin
 from pulmonode.schema.report_text import paragraphs
 
 _DEVICE_UID = "2.25.145839027761934502817366459120384756201"
@@ -46,6 +47,9 @@ _CALCIFICATION = Code("CALCIFIED", _PRIVATE, "Calcification suspected")
 _LUNG_RADS = Code("LUNGRADS", _PRIVATE, "Suggested Lung-RADS category")
 _BROCK_LOW = Code("BROCKLOW", _PRIVATE, "Brock risk, at least")
 _BROCK_HIGH = Code("BROCKHIGH", _PRIVATE, "Brock risk, at most")
+_MARKED_BY = Code("MARKEDBY", _PRIVATE, "Marked by")
+_MARKERS = {Origin.MODEL: codes.DCM.Device, Origin.READER: codes.DCM.Person}
+_SET_BY_READER = Code("SETBYREADER", _PRIVATE, "Set by a reader")
 _DAYS = Code("d", "UCUM", "day")
 _COURSE = Code("COURSE", _PRIVATE, "Change since the prior")
 _PRIOR_VOLUME = Code("PRIORVOL", _PRIVATE, "Volume in the prior")
@@ -90,7 +94,7 @@ def build_sr(report: ResultContext, seg: Dataset | None) -> Dataset:
     sr = hd.sr.Comprehensive3DSR(
         evidence=images,
         record_evidence=False,
-        content=_content([summary], []),
+        content=_content([summary], [], None),
         is_complete=True,
         previous_versions=_predecessors(report),
         coding_schemes=[hd.coding_schemes.CodingSchemeIdentificationItem(_PRIVATE, name=f"{PRODUCT} codes")],
@@ -99,10 +103,10 @@ def build_sr(report: ResultContext, seg: Dataset | None) -> Dataset:
     if groups:
         evaluations = hd.sr.ContainerContentItem(_EVALUATIONS, relationship_type="CONTAINS")
         evaluations.ContentSequence = hd.sr.ContentSequence(_summary_items(report))
-        sr.ContentSequence = [*_content(groups, library)[0].ContentSequence, evaluations]
+        sr.ContentSequence = [*_content(groups, library, report.reviewer_name)[0].ContentSequence, evaluations]
     else:
         summary[0].ContentSequence.extend(_summary_items(report))
-        sr.ContentSequence = list(_content([summary], library)[0].ContentSequence)
+        sr.ContentSequence = list(_content([summary], library, report.reviewer_name)[0].ContentSequence)
     study = Dataset()
     study.StudyInstanceUID = sr.StudyInstanceUID
     study.ReferencedSeriesSequence = [_series_reference(images)]
@@ -119,11 +123,14 @@ def _series_reference(instances: list[Dataset]) -> Dataset:
     return series
 
 
-def _content(groups: list[Any], library: list[Dataset]) -> hd.sr.MeasurementReport:
+def _content(groups: list[Any], library: list[Dataset], reviewer: str | None) -> hd.sr.MeasurementReport:
+    person = None
+    if reviewer:
+        person = hd.sr.ObserverContext(codes.DCM.Person, hd.sr.PersonObserverIdentifyingAttributes(reviewer))
     observer = hd.sr.DeviceObserverIdentifyingAttributes(_DEVICE_UID, name=PRODUCT, model_name=PRODUCT)
     content = hd.sr.MeasurementReport(
         observation_context=hd.sr.ObservationContext(
-            observer_device_context=hd.sr.ObserverContext(codes.DCM.Device, observer)
+            observer_person_context=person, observer_device_context=hd.sr.ObserverContext(codes.DCM.Device, observer)
         ),
         procedure_reported=_CT,
         imaging_measurements=groups,
@@ -159,16 +166,16 @@ def _volume_group(
         *_axes(finding),
         hd.sr.Measurement(_MEAN_DIAMETER, finding.mean_diameter_mm, _MM),
         hd.sr.Measurement(codes.DCM.AttenuationCoefficient, finding.mean_hu, _HU, derivation=codes.SCT.Mean),
-        hd.sr.Measurement(codes.DCM.CertaintyOfFinding, round(100 * finding.score, 1), _PERCENT),
     ]
-    if finding.solid_volume_mm3 is not None and finding.solid_long_axis_mm is not None:
-        measurements += [
-            hd.sr.Measurement(_SOLID_VOLUME, finding.solid_volume_mm3, _MM3),
-            hd.sr.Measurement(_SOLID_LONG_AXIS, finding.solid_long_axis_mm, _MM),
-        ]
+    if not finding.was_missed:
+        measurements.append(hd.sr.Measurement(codes.DCM.CertaintyOfFinding, round(100 * finding.score, 1), _PERCENT))
+    if finding.solid_volume_mm3 is not None:
+        measurements.append(hd.sr.Measurement(_SOLID_VOLUME, finding.solid_volume_mm3, _MM3))
+    if finding.solid_long_axis_mm is not None:
+        measurements.append(hd.sr.Measurement(_SOLID_LONG_AXIS, finding.solid_long_axis_mm, _MM))
     if finding.solid_short_axis_mm is not None:
         measurements.append(hd.sr.Measurement(_SOLID_SHORT_AXIS, finding.solid_short_axis_mm, _MM))
-    evaluations = [hd.sr.QualitativeEvaluation(_ATTENUATION, _TYPES[finding.type])]
+    evaluations = [hd.sr.QualitativeEvaluation(_ATTENUATION, _TYPES[finding.type]), *_authorship(finding)]
     features = (
         (_CALCIFICATION, finding.calcified),
         (_BENIGN_CALCIFICATION, finding.calcification == "benign pattern" if finding.calcification else None),
@@ -205,6 +212,18 @@ def _volume_group(
         measurements=measurements,
         qualitative_evaluations=evaluations,
     )
+
+
+def _authorship(finding: Finding) -> list[hd.sr.QualitativeEvaluation]:
+    """Who marked the nodule, and each aspect that a reader has set. The report's text has the names."""
+    aspects = [edit.aspect for edit in finding.edits if edit.aspect is not Aspect.ADDED]
+    return [
+        hd.sr.QualitativeEvaluation(_MARKED_BY, _MARKERS[finding.origin]),
+        *(
+            hd.sr.QualitativeEvaluation(_SET_BY_READER, Code(aspect.name, _PRIVATE, aspect.capitalize()))
+            for aspect in aspects
+        ),
+    ]
 
 
 def _box_group(report: ResultContext, finding: Finding) -> hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations:

@@ -5,8 +5,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
-from pydicom import uid
-
 from pulmonode.dicom_node.objects.context import ResultContext
 from pulmonode.dicom_node.objects.seg import load_standard
 from pulmonode.dicom_node.provenance import provenance_of
@@ -14,10 +12,14 @@ from pulmonode.dicom_node.series.files import Series
 from pulmonode.models.config import SIZE_RANGE_MM
 from pulmonode.models.imaging.volume import Volume
 from pulmonode.models.networks.stage import SHIPPED, pick_device
-from pulmonode.models.pipeline import MAX_NODULES, Nodule, Pipeline
+from pulmonode.models.pipeline import MAX_NODULES, Pipeline
 from pulmonode.models.timing import Timer
+from pulmonode.plugin.analysis import pointing
+from pulmonode.plugin.analysis.change import Pairings
 from pulmonode.plugin.analysis.comparison import Prior, compare, keep_tracking_uids
+from pulmonode.plugin.analysis.following import follow
 from pulmonode.plugin.analysis.scan import Scan
+from pulmonode.plugin.analysis.scan_pair import ScanPair, align
 from pulmonode.plugin.analysis.series_selection import Selection, select
 from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import GuidanceRule, SelectionRules, Settings
@@ -28,7 +30,7 @@ from pulmonode.schema.change import Comparison
 from pulmonode.schema.findings import Finding, Findings, Provenance
 from pulmonode.schema.outputs import DEFAULT_OUTPUTS, Output
 from pulmonode.schema.reasons import NotAnalyzed, Reason
-from pulmonode.schema.segment import Segment, mean_diameter_mm
+from pulmonode.schema.segment import Segment
 from pulmonode.schema.tracking import NO_PRIOR, TrackedNodule
 from pulmonode.schema.trouble import trouble_of
 
@@ -62,14 +64,13 @@ class Analyzer:
         nodules = []
         segments = {}
         for number, nodule in enumerate(self.pipeline.nodules(scan.source, scan.chest, self.min_score, timer), 1):
-            key_slice = round(scan.source.to_index(nodule.measures.axes.long_ends_lps_mm[0])[0])
-            segments[number] = Segment(nodule.outline.box, nodule.outline.mask, key_slice)
-            nodules.append(_finding(number, nodule, scan.image_numbers[key_slice] if scan.image_numbers else None))
+            finding, segments[number] = pointing.as_finding(self.pipeline, scan, nodule)
+            nodules.append(replace(finding, number=number))
         warnings = scan.warnings
         if len(nodules) == MAX_NODULES and self.min_score > 0:
             warnings.append(f"only the {MAX_NODULES} best candidates are listed")
         with timer("compare"):
-            nodules, comparison = self.compare(scan, keep_tracking_uids(nodules, tracked), open_prior)
+            nodules, comparison = self.compare(scan, keep_tracking_uids(nodules, tracked), open_prior, {}, segments)
         findings = replace(
             self._blank(scan.provenance),
             warnings=warnings,
@@ -137,13 +138,30 @@ class Analyzer:
     def _blank(self, provenance: Provenance) -> Findings:
         return Findings(**asdict(provenance), model_version=self.pipeline.version, min_score=self.min_score)
 
-    def compare(self, scan: Scan, nodules: list[Finding], open_prior: OpenPrior) -> tuple[list[Finding], Comparison]:
-        """A fault here costs only the comparison."""
+    def pair(self, scan: Scan, prior: Prior | str) -> ScanPair | str:
+        return prior if isinstance(prior, str) else align(self.pipeline, self.min_score, scan, prior.scan)
+
+    def compare(
+        self,
+        scan: Scan,
+        nodules: list[Finding],
+        open_prior: OpenPrior,
+        pairings: Pairings,
+        segments: dict[int, Segment] | None = None,
+    ) -> tuple[list[Finding], Comparison]:
+        """A fault here costs only the comparison.
+
+        Given the nodules' `segments`, it looks for what readers added to the prior, and adds what it finds to both.
+        """
         try:
             prior = open_prior()
-            if isinstance(prior, str):
-                return nodules, Comparison(prior)
-            return compare(self.pipeline, self.min_score, scan, nodules, prior)
+            known = [] if isinstance(prior, str) else prior.known
+            pair = self.pair(scan, prior)
+            if segments is not None and isinstance(pair, ScanPair):
+                followed = follow(self.pipeline, pair, nodules, segments, known)
+                nodules = nodules + [finding for finding, _ in followed]
+                segments.update({finding.number: segment for finding, segment in followed})
+            return compare(pair, nodules, known, pairings)
         except Exception as error:
             if trouble_of(error):
                 raise
@@ -161,26 +179,4 @@ def load_analyzer(settings: Settings) -> Analyzer:
     min_score = pipeline.min_score if settings.min_score is None else settings.min_score
     return Analyzer(
         pipeline, min_score, settings.selection, settings.outputs, settings.guidance, settings.min_diameter_mm
-    )
-
-
-def _finding(number: int, nodule: Nodule, image_number: int | None) -> Finding:
-    measures = nodule.measures
-    core = measures.solid_core
-    return Finding(
-        number=number,
-        tracking_uid=str(uid.generate_uid(None)),
-        score=round(nodule.score, 6),
-        center_lps_mm=tuple(nodule.center_lps_mm.round(2).tolist()),
-        image_number=image_number,
-        volume_mm3=round(measures.volume_mm3, 1),
-        long_axis_mm=round(measures.axes.long_mm, 1),
-        short_axis_mm=round(measures.axes.short_mm, 1),
-        mean_diameter_mm=mean_diameter_mm(measures.axes.long_mm, measures.axes.short_mm),
-        mean_hu=float(round(measures.mean_hu)),
-        side=nodule.side,
-        type=measures.type,
-        solid_volume_mm3=round(core.volume_mm3, 1) if core else None,
-        solid_long_axis_mm=round(core.long_axis_mm, 1) if core else None,
-        calcified=measures.calcified,
     )

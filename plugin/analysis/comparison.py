@@ -1,27 +1,24 @@
 """Compare a scan's findings with the patient's earlier scan. Both are measured now, by the same model.
 
-Nodules are matched as `places`: arrays with a row of (x, y, z, diameter) in millimetres for each.
+What a reader has added or corrected in the prior counts as the reader left it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pulmonode.dicom_node.identity import conflict
 from pulmonode.models.imaging import growth
 from pulmonode.models.imaging.volume import Floats, Volume
-from pulmonode.models.pipeline import Nodule, Pipeline
-from pulmonode.models.timing import Timer
+from pulmonode.plugin.analysis.change import Pairings, as_prior, change_since
+from pulmonode.plugin.analysis.corrections import EditError
+from pulmonode.plugin.analysis.measured import new_tracking_uid
 from pulmonode.plugin.analysis.scan import Scan
-from pulmonode.schema.change import Change, Comparison, IntervalChange, PriorMeasurement, UnmatchedPriorNodule
+from pulmonode.plugin.analysis.scan_pair import ScanPair, finding_places, places_of
+from pulmonode.schema.change import Change, Comparison, IntervalChange, UnmatchedPriorNodule
+from pulmonode.schema.edits import Point
 from pulmonode.schema.findings import Finding
-from pulmonode.schema.segment import mean_diameter_mm
-from pulmonode.schema.tracking import NO_PRIOR, TrackedNodule
-
-if TYPE_CHECKING:
-    from pulmonode.models.imaging.registration import Registration
+from pulmonode.schema.tracking import TrackedNodule
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Prior:
 
 def keep_tracking_uids(findings: list[Finding], tracked: Sequence[TrackedNodule]) -> list[Finding]:
     """Each finding takes the UID of the nodule at its place in an earlier revision of the same study."""
-    pairs = growth.pair(_finding_places(findings), _tracked_places(tracked))
+    pairs = growth.pair(finding_places(findings), _tracked_places(tracked))
     return [
         replace(finding, tracking_uid=tracked[pairs[index]].tracking_uid) if index in pairs else finding
         for index, finding in enumerate(findings)
@@ -42,124 +39,125 @@ def keep_tracking_uids(findings: list[Finding], tracked: Sequence[TrackedNodule]
 
 
 def compare(
-    pipeline: Pipeline, min_score: float, scan: Scan, findings: list[Finding], prior: Prior
+    pair: ScanPair | str, findings: list[Finding], known: Sequence[TrackedNodule], pairings: Pairings
 ) -> tuple[list[Finding], Comparison]:
     """The findings with their changes, under the prior's tracking UIDs where they have one there."""
-    from pulmonode.models.imaging.registration import register  # SimpleITK is slow to import.
+    if isinstance(pair, str):
+        return [replace(finding, change=None) for finding in findings], Comparison(pair)
+    places = pair.to_prior(finding_places(findings))
+    earlier = _with_readers_nodules(pair.prior_nodules, known)
+    listed_count = len(earlier)
 
-    if not (scan.patient and prior.scan.patient):
-        return findings, Comparison(NO_PRIOR)
-    if why := conflict(scan.patient, prior.scan.patient):
-        return findings, Comparison(f"an earlier CT under this ID {why}")
-    before = prior.scan.scanned_at
-    after = scan.scanned_at
-    if not (before and after and before < after):
-        return findings, Comparison(NO_PRIOR)
-    registration = register(scan.chest, prior.scan.chest)
-    if not registration.is_acceptable:
-        return findings, Comparison(f"the CT of {before.date()} could not be aligned with this one")
+    partners: dict[int, int] = {}
+    for index, finding in enumerate(findings):
+        point = pairings.get(finding.number, "new")
+        if point != "new":
+            partners[index] = _pointed_at(pair, point, earlier)
+    if len(set(partners.values())) < len(partners):
+        raise EditError("two nodules cannot be paired with the same one of the prior")
 
-    days = (after.date() - before.date()).days
-    thickness_mm = max(scan.thickness_mm, prior.scan.thickness_mm)
-    places_in_prior = _places(
-        (registration.to_prior(np.array(finding.center_lps_mm)), finding.mean_diameter_mm) for finding in findings
-    )
-    listed = pipeline.nodules(prior.scan.source, prior.scan.chest, min_score, Timer())
-    pairs = growth.pair(places_in_prior, _nodule_places(listed))
+    # A rejected mark takes no partner from a nodule. Before one is called new, the faint marks are tried.
+    free = [index for index, finding in enumerate(findings) if finding.number not in pairings]
+    _match([index for index in free if findings[index].accepted is not False], places, earlier, partners)
+    _match(free, places, earlier, partners)
+    unpaired = [index for index in free if index not in partners]
+    earlier += pair.below_threshold(pair.prior, places[unpaired], finding_places(earlier))
+    _match(free, places, earlier, partners)
 
-    # Before a nodule is called new, its place in the prior is looked at below the threshold.
-    unpaired = [index for index in range(len(findings)) if index not in pairs]
-    faint = _look_below_threshold(pipeline, prior.scan, places_in_prior[unpaired], _nodule_places(listed))
-    for unpaired_index, faint_index in growth.pair(places_in_prior[unpaired], _nodule_places(faint)).items():
-        pairs[unpaired[unpaired_index]] = len(listed) + faint_index
-    prior_nodules = listed + faint
-
-    known_pairs = growth.pair(_nodule_places(prior_nodules), _tracked_places(prior.known))
-    tracked = {prior_index: prior.known[known_index] for prior_index, known_index in known_pairs.items()}
+    tracked = _tracked_by_index(earlier, known)
+    prior_uids = {nodule.tracking_uid for nodule in known}
     changed = []
     for index, finding in enumerate(findings):
-        if index in pairs:
-            changed.append(
-                _matched(finding, prior_nodules[pairs[index]], tracked.get(pairs[index]), days, thickness_mm)
-            )
+        if finding.tracking_uid in prior_uids:  # From an earlier pairing, which may no longer hold.
+            finding = replace(finding, tracking_uid=new_tracking_uid())
+        if index in partners:
+            changed.append(_matched(finding, earlier[partners[index]], tracked.get(partners[index]), pair))
         else:
-            changed.append(_unmatched(finding, places_in_prior[index], prior.scan))
+            is_new = finding.number in pairings or _covers(pair.prior.source, places[index])
+            course = IntervalChange.NEW if is_new else IntervalChange.NOT_COMPARED
+            changed.append(replace(finding, change=Change(course, _rounded(places[index, :3]))))
 
-    rejected = {prior_index for prior_index, nodule in tracked.items() if nodule.rejected}
-    accounted_for = rejected | set(pairs.values())
-    left_over = [nodule for prior_index, nodule in enumerate(listed) if prior_index not in accounted_for]
-    absent = _follow_into_current(pipeline, scan, findings, left_over, registration)
-    return changed, Comparison(None, prior.scan.provenance.study_uid, str(before.date()), days, absent)
+    rejected = {index for index, nodule in tracked.items() if nodule.rejected}
+    accounted_for = rejected | set(partners.values())
+    left_over = [nodule for index, nodule in enumerate(earlier[:listed_count]) if index not in accounted_for]
+    absent = _follow_into_current(pair, findings, left_over)
+    return changed, Comparison(None, pair.prior.provenance.study_uid, str(pair.prior_date), pair.days, absent)
 
 
-def _matched(
-    finding: Finding, prior_nodule: Nodule, tracked: TrackedNodule | None, days: int, thickness_mm: float
-) -> Finding:
-    measures = prior_nodule.measures
-    measured = PriorMeasurement(
-        score=round(prior_nodule.score, 6),
-        volume_mm3=round(measures.volume_mm3, 1),
-        mean_diameter_mm=_mean_diameter_mm(prior_nodule),
-        long_axis_mm=round(measures.axes.long_mm, 1),
-        short_axis_mm=round(measures.axes.short_mm, 1),
-        type=measures.type,
-        solid_long_axis_mm=round(measures.solid_core.long_axis_mm, 1) if measures.solid_core else None,
-    )
+def _with_readers_nodules(found: list[Finding], known: Sequence[TrackedNodule]) -> list[Finding]:
+    """The model's nodules of the prior, and then the readers' that it does not find."""
+    tracked = _tracked_by_index(found, known).values()
+    return [*found, *(nodule.as_read for nodule in known if nodule.as_read and nodule not in tracked)]
+
+
+def _tracked_by_index(earlier: list[Finding], known: Sequence[TrackedNodule]) -> dict[int, TrackedNodule]:
+    """Where a reader has rejected a mark and added a nodule in its place, that nodule is the one."""
+    tracked: dict[int, TrackedNodule] = {}
+    for rejected in (False, True):
+        group = [nodule for nodule in known if nodule.rejected == rejected]
+        pairs = growth.pair(finding_places(earlier), _tracked_places(group))
+        tracked = {index: group[known_index] for index, known_index in pairs.items()} | tracked
+    return tracked
+
+
+def _pointed_at(pair: ScanPair, point_lps_mm: Point, earlier: list[Finding]) -> int:
+    """The index in `earlier` of the nodule at a reader's point. One that is not there yet is outlined and appended."""
+    pairs = growth.pair(places_of([(point_lps_mm, 0)]), finding_places(earlier))
+    if pairs:
+        return pairs[0]
+    earlier.append(pair.prior_nodule_at(point_lps_mm))
+    return len(earlier) - 1
+
+
+def _match(indices: list[int], places: Floats, earlier: list[Finding], partners: dict[int, int]) -> None:
+    """Give those of these findings that have no partner the nearest of the prior's nodules that have none."""
+    single = [index for index in indices if index not in partners]
+    offered = [index for index in range(len(earlier)) if index not in partners.values()]
+    for row, column in growth.pair(places[single], finding_places(earlier)[offered]).items():
+        partners[single[row]] = offered[column]
+
+
+def _matched(finding: Finding, earlier: Finding, tracked: TrackedNodule | None, pair: ScanPair) -> Finding:
+    measured = as_prior(_to_measure_against(finding, earlier, tracked.as_read if tracked else None))
     if tracked:
         measured = replace(measured, **asdict(tracked.history))
-    course = growth.interval_change(measured.volume_mm3, finding.volume_mm3, thickness_mm)
-    doubling_days = None
-    if course is IntervalChange.GROWN and days:
-        doubling_days = round(growth.doubling_days(measured.volume_mm3, finding.volume_mm3, days))
-    change = Change(
-        course=course,
-        prior_center_lps_mm=_rounded(prior_nodule.center_lps_mm),
-        prior=measured,
-        volume_percent=round(100 * (finding.volume_mm3 / measured.volume_mm3 - 1), 1),
-        diameter_mm=round(finding.mean_diameter_mm - measured.mean_diameter_mm, 1),
-        doubling_days=doubling_days,
-    )
+    change = change_since(measured, earlier.center_lps_mm, finding, pair.days, pair.thickness_mm)
     return replace(finding, change=change, tracking_uid=tracked.tracking_uid if tracked else finding.tracking_uid)
 
 
-def _unmatched(finding: Finding, place_in_prior: Floats, prior: Scan) -> Finding:
-    course = IntervalChange.NEW if _covers(prior.source, place_in_prior) else IntervalChange.NOT_COMPARED
-    return replace(finding, change=Change(course, _rounded(place_in_prior[:3])))
+def _to_measure_against(finding: Finding, by_model: Finding, as_read: Finding | None) -> Finding:
+    """The reader's measurement, unless it is the larger and today's is still the model's: it could hide growth."""
+    if not as_read:
+        return by_model
+    is_larger = as_read.volume_mm3 > by_model.volume_mm3 or as_read.mean_diameter_mm > by_model.mean_diameter_mm
+    return by_model if is_larger and not finding.is_remeasured else as_read
 
 
-def _follow_into_current(
-    pipeline: Pipeline, scan: Scan, findings: list[Finding], prior_nodules: list[Nodule], registration: "Registration"
-) -> list[UnmatchedPriorNodule]:
+def _follow_into_current(pair: ScanPair, findings: list[Finding], earlier: list[Finding]) -> list[UnmatchedPriorNodule]:
     """What became of the prior's nodules that match no finding."""
-    middle = scan.source.to_lps(np.array(scan.source.hu.shape) / 2)
-    places = _places(
-        (registration.to_current(nodule.center_lps_mm, middle), _mean_diameter_mm(nodule)) for nodule in prior_nodules
-    )
-    faint = _look_below_threshold(pipeline, scan, places, _finding_places(findings))
-    seen_faintly = growth.pair(places, _nodule_places(faint))
+    places = pair.to_current(finding_places(earlier))
+    faint = pair.below_threshold(pair.current, places, finding_places(findings))
+    seen_faintly = growth.pair(places, finding_places(faint))
     absent = []
-    for index, (nodule, place) in enumerate(zip(prior_nodules, places, strict=True)):
+    for index, (nodule, place) in enumerate(zip(earlier, places, strict=True)):
         if index in seen_faintly:
             course = IntervalChange.FAINT
-        elif _covers(scan.source, place):
-            course = IntervalChange.GONE
-        else:
+        elif not _covers(pair.current.source, place):
             course = IntervalChange.NOT_COMPARED
+        elif nodule.was_missed:
+            course = IntervalChange.NOT_FOUND
+        else:
+            course = IntervalChange.GONE
         absent.append(
             UnmatchedPriorNodule(
                 course=course,
                 side=nodule.side,
-                mean_diameter_mm=_mean_diameter_mm(nodule),
+                mean_diameter_mm=nodule.mean_diameter_mm,
                 center_lps_mm=_rounded(place[:3]),
-                prior_center_lps_mm=_rounded(nodule.center_lps_mm),
+                prior_center_lps_mm=nodule.center_lps_mm,
             )
         )
     return absent
-
-
-def _look_below_threshold(pipeline: Pipeline, scan: Scan, places: Floats, taken_places: Floats) -> list[Nodule]:
-    searched = [(place[:3], growth.reach_mm(place[3])) for place in places]
-    return pipeline.subthreshold_nodules(scan.source, scan.chest, searched, taken_places)
 
 
 def _covers(volume: Volume, place: Floats) -> bool:
@@ -170,25 +168,9 @@ def _covers(volume: Volume, place: Floats) -> bool:
     return bool((index >= margin).all() and (index <= last - margin).all())
 
 
-def _places(centers_and_diameters: Iterable[tuple[Iterable[float], float]]) -> Floats:
-    return np.array([[*center, diameter] for center, diameter in centers_and_diameters], float).reshape(-1, 4)
-
-
-def _finding_places(findings: Sequence[Finding]) -> Floats:
-    return _places((finding.center_lps_mm, finding.mean_diameter_mm) for finding in findings)
-
-
-def _nodule_places(nodules: Sequence[Nodule]) -> Floats:
-    return _places((nodule.center_lps_mm, _mean_diameter_mm(nodule)) for nodule in nodules)
-
-
 def _tracked_places(tracked: Sequence[TrackedNodule]) -> Floats:
     """Their size is not kept, so the other nodule of a pair sets the reach."""
-    return _places((nodule.center_lps_mm, 0) for nodule in tracked)
-
-
-def _mean_diameter_mm(nodule: Nodule) -> float:
-    return mean_diameter_mm(nodule.measures.axes.long_mm, nodule.measures.axes.short_mm)
+    return places_of((nodule.center_lps_mm, 0) for nodule in tracked)
 
 
 def _rounded(lps_mm: Floats) -> tuple[float, ...]:

@@ -17,7 +17,12 @@ def tracked_nodules(findings: Findings) -> list[TrackedNodule]:
 def _tracked(finding: Finding, days_since_prior: int) -> TrackedNodule:
     if finding.accepted is False:
         return TrackedNodule(finding.center_lps_mm, finding.tracking_uid, rejected=True)
-    return TrackedNodule(finding.center_lps_mm, finding.tracking_uid, history=_history(finding, days_since_prior))
+    return TrackedNodule(
+        finding.center_lps_mm,
+        finding.tracking_uid,
+        history=_history(finding, days_since_prior),
+        as_read=finding if finding.was_missed or finding.is_remeasured else None,
+    )
 
 
 def _history(finding: Finding, days_since_prior: int) -> NoduleHistory:

@@ -76,7 +76,7 @@ def truth_of_reviews(reviewed: list[Findings]) -> Truth:
     for findings in reviewed:
         rows = [[*nodule.center_lps_mm, max(nodule.long_axis_mm, _MIN_NODULE_MM)] for nodule in findings.nodules]
         scans.append(ScanTruth([findings.series_uid or ""], np.reshape(rows, (-1, 4))))
-    note = "A review only accepts or rejects marks, so nodules that the reviewed model missed are not in this truth."
+    note = "The readers saw the model's marks, and of the nodules that it missed, this truth has only those they added."
     return Truth(scans, [note])
 
 

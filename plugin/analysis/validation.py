@@ -131,7 +131,9 @@ def _labels(truths: list[ScanTruth]) -> Labels:
 
 
 def _all_marks(findings: Findings) -> list[Finding]:
-    return findings.nodules + (findings.review.rejected if findings.review else [])
+    """The model's own, which a reader's additions are not."""
+    marks = findings.nodules + (findings.review.rejected if findings.review else [])
+    return [mark for mark in marks if not mark.was_missed]
 
 
 def _marks(findings: Findings) -> Floats:

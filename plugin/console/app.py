@@ -13,13 +13,23 @@ from starlette.middleware.sessions import SessionMiddleware
 from pulmonode import __version__
 from pulmonode.dicom_node import PRODUCT
 from pulmonode.dicom_node.net.association import PeerError
+from pulmonode.plugin.analysis.corrections import EditError
 from pulmonode.plugin.auth.passwords import PasswordChecker
 from pulmonode.plugin.config.errors import NotFoundError, UserError
 from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.console.access import SignInError, check_csrf
-from pulmonode.plugin.console.api import monitoring, routes
-from pulmonode.plugin.console.pages import addresses, audit_pages, peer_pages, sign_in, study_pages, user_pages
+from pulmonode.plugin.console.api import monitoring, reviews, routes
+from pulmonode.plugin.console.pages import (
+    addresses,
+    audit_pages,
+    peer_pages,
+    review_pages,
+    scan_pages,
+    sign_in,
+    study_pages,
+    user_pages,
+)
 from pulmonode.plugin.console.pages.double_clicks import DoubleClicks
 from pulmonode.plugin.console.pages.responses import page
 from pulmonode.plugin.console.pages.templating import STATIC
@@ -28,9 +38,7 @@ from pulmonode.schema import DISCLAIMER
 
 _MAX_BODY_BYTES = 1 << 20
 _HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'self'; img-src 'self' blob:; frame-ancestors 'none'; form-action 'self'; base-uri 'none'"
-    ),
+    "Content-Security-Policy": ("default-src 'self'; frame-ancestors 'none'; form-action 'self'; base-uri 'none'"),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
 }
@@ -50,9 +58,10 @@ def build_app(settings: Settings) -> FastAPI:
     app.state.site = site = AppState(settings)
     app.state.password_checker = PasswordChecker()
     app.state.metrics = monitoring.Metrics(site)
-    for pages in (sign_in, study_pages, peer_pages, audit_pages, user_pages):
+    for pages in (sign_in, study_pages, scan_pages, review_pages, peer_pages, audit_pages, user_pages):
         app.include_router(pages.router, dependencies=[Depends(check_csrf)], include_in_schema=False)
     app.include_router(addresses.router, include_in_schema=False)
+    app.include_router(reviews.router)
     app.include_router(routes.router)
     app.include_router(monitoring.router)
     app.mount("/static", StaticFiles(directory=STATIC, packages=[("pulmonode.plugin.reports", "static")]))
@@ -103,6 +112,9 @@ def _explain(request: Request, error: Exception) -> Response:
         case RequestValidationError():
             status = 422
             message = "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+        case EditError():
+            status = 422
+            message = str(error)
         case _:
             status = 404 if isinstance(error, NotFoundError) else 502 if isinstance(error, PeerError) else 400
             message = str(error)

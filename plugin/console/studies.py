@@ -1,6 +1,6 @@
 """What a user can do with a study. The pages and the API both come here, and each look is audited."""
 
-from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 from fastapi.responses import FileResponse
 
@@ -10,10 +10,23 @@ from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.console.access import User
 from pulmonode.plugin.console.state import AppState
 from pulmonode.plugin.workflow.results import actions, conflicts, holds
-from pulmonode.plugin.workflow.results.review import review
-from pulmonode.plugin.workflow.results.stored import LoadedRevision
+from pulmonode.plugin.workflow.results.reading import Read, Reading
 from pulmonode.plugin.workflow.study_detail import Detail, detail_of, find_object
 from pulmonode.plugin.workflow.worklist import WorklistEntry, entries, find_study
+from pulmonode.schema.findings import Findings
+from pulmonode.schema.report_text import report_text
+
+
+@dataclass(frozen=True)
+class Preview:
+    """`findings` lists the rejected nodules too. `asked_as` has each nodule's number in the request, by its new one.
+
+    There, added nodules follow the others in their order.
+    """
+
+    findings: Findings
+    report: str
+    asked_as: dict[int, int]
 
 
 def listing(
@@ -37,13 +50,19 @@ def detail(site: AppState, user: User, study_id: int) -> Detail:
     return found
 
 
-def sign(
-    site: AppState, user: User, study_id: int, seen: int, accepted: Collection[int], rejected: Collection[int]
-) -> int:
-    def open_revision(revision_id: int) -> LoadedRevision:
-        return site.scan(revision_id).opened
+def begin_review(site: AppState, user: User, study_id: int, seen: int | None = None) -> Reading:
+    reading = site.reviews.begin(study_id, seen)
+    for shown_id in filter(None, [study_id, reading.prior_id]):
+        site.note_once(Action.VIEW, shown_id, what="page", **user.who)
+    return reading
 
-    return review(site.database, site.settings, open_revision, study_id, seen, accepted, rejected, user.who)
+
+def preview_of(read: Read) -> Preview:
+    """Its text names no reviewer until every nodule has a verdict."""
+    nodules = read.findings.all_nodules
+    is_whole = all(nodule.accepted is not None for nodule in nodules)
+    report = report_text(read.findings if is_whole else replace(read.findings, review=None))
+    return Preview(replace(read.findings, nodules=nodules), report, read.keys)
 
 
 def retry(site: AppState, user: User, study_id: int, resend: bool) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime
+from math import dist
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -11,6 +12,7 @@ from pulmonode.plugin.config.errors import NotFoundError
 from pulmonode.plugin.db.tables import ResultObject, Revision, Study
 from pulmonode.plugin.workflow.results import conflicts, priors
 from pulmonode.plugin.workflow.worklist import WorklistEntry, entry_of, studies_under
+from pulmonode.schema.change import Comparison
 from pulmonode.schema.findings import Findings, Guidance
 from pulmonode.schema.outputs import object_name
 from pulmonode.schema.report_text import report_text
@@ -77,7 +79,8 @@ class Detail:
     """`findings` is as in findings.json, but lists the rejected nodules too. Each has the reader's `accepted`.
 
     `analysis_id` names its images and outlines. `volumes_mm3` has each nodule's volume by day, under its tracking UID.
-    `report` is the text to dictate from.
+    `report` is the text to dictate from. With `comparison_outdated`, `prior` has come or been reviewed since the
+    result was made, and a review compares with it anew.
     """
 
     study: WorklistEntry
@@ -89,6 +92,7 @@ class Detail:
     revisions: list[RevisionLine]
     guidance: Guidance | None
     prior: PriorLine | None
+    comparison_outdated: bool
     volumes_mm3: dict[str, dict[str, float]]
     conflict: ConflictDetail | None
 
@@ -97,10 +101,14 @@ def detail_of(session: Session, study: Study) -> Detail:
     result = study.result
     findings = result.findings if result else None
     prior = None
+    is_outdated = False
     if result and priors.is_unlinked(session, result):  # Until the study's job has issued it so.
         findings = result.findings.without_comparison(priors.UNLINKED)
-    elif result and result.prior_id:
-        prior = _prior_line(session.get_one(Study, result.prior_id))
+    elif result and (earlier := priors.for_review(session, result)):
+        prior = _prior_line(earlier)
+        is_outdated = priors.is_outdated(session, result)
+        if is_outdated:
+            findings = _with_news_of(earlier, result)
     if findings:
         findings = replace(findings, nodules=findings.all_nodules)
     return Detail(
@@ -113,6 +121,7 @@ def detail_of(session: Session, study: Study) -> Detail:
         revisions=list(map(_revision_line, study.revisions)),
         guidance=findings.guidance if findings else None,
         prior=prior,
+        comparison_outdated=is_outdated,
         volumes_mm3=_volumes(session, study, findings) if findings else {},
         conflict=_conflict_detail(studies_under(session, study.uid)),
     )
@@ -131,6 +140,21 @@ def find_object(session: Session, study_id: int, sop_uid: str) -> ResultObject:
     if not item:
         raise NotFoundError("the study has no such object")
     return item
+
+
+def _with_news_of(prior: Study, result: Revision) -> Findings:
+    """Without what is known to be untrue by now: that there is no prior, or that a mark rejected in it has gone."""
+    findings = result.findings
+    analysis = priors.analysis_of(prior)
+    if not (result.prior_id and findings.comparison and analysis):
+        return replace(findings, comparison=Comparison(priors.CAME_LATE))
+    rejected = [nodule for nodule in analysis.findings.all_nodules if nodule.accepted is False]
+    absent = [
+        nodule
+        for nodule in findings.comparison.absent
+        if all(dist(nodule.prior_center_lps_mm, mark.center_lps_mm) > mark.mean_diameter_mm / 2 for mark in rejected)
+    ]
+    return replace(findings, comparison=replace(findings.comparison, absent=absent))
 
 
 def _prior_line(prior: Study) -> PriorLine:

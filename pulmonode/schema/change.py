@@ -16,6 +16,8 @@ class IntervalChange(StrEnum):
     """Its place lies outside the other scan."""
     FAINT = "seen only below the threshold"
     GONE = "no longer seen"
+    NOT_FOUND = "marked by a reader, and not found again"
+    """The model missed it in the prior too, so this does not say that it has gone."""
 
 
 @dataclass(frozen=True, kw_only=True)

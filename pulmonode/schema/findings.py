@@ -15,6 +15,7 @@ from pydantic import ConfigDict, TypeAdapter, with_config
 
 from pulmonode.schema import DISCLAIMER
 from pulmonode.schema.change import Change, Comparison
+from pulmonode.schema.edits import Aspect, Callipers, Edit
 from pulmonode.schema.reasons import NotAnalyzed, Reason, Status
 from pulmonode.schema.series_part import SeriesPart
 
@@ -55,12 +56,16 @@ class Finding:
     """A nodule, as it is reported."""
 
     number: int
-    """By importance, as in the SR, SEG and pictures. It stays through a review, whichever others are rejected."""
+    """By importance, as in the SR, SEG and pictures. A verdict never changes it; a reader's edit may."""
     tracking_uid: str
     """The same in the SR and SEG, and kept by a later revision or scan."""
     origin: Origin = Origin.MODEL
     accepted: bool | None = None
     """A reader's verdict, or null before a review."""
+    followed: bool = False
+    """Whether it is listed only because a reader marked it in an earlier scan. The model's search did not find it."""
+    edits: list[Edit] = field(default_factory=list)
+    """What readers have made or changed."""
     score: float
     """The estimated probability that the mark is a nodule. It says nothing about malignancy."""
     center_lps_mm: tuple[float, ...]
@@ -76,6 +81,10 @@ class Finding:
     """The width at right angles to the long axis, in its slice."""
     mean_diameter_mm: float
     """The mean of the two axes."""
+    callipers: Callipers | None = None
+    """The lines that give the axes, where a reader drew them."""
+    solid_callipers: Callipers | None = None
+    """The same for the solid part."""
     mean_hu: float
     """The density of the core, away from the edge that partial volume thins."""
     side: Literal["left", "right"] | None
@@ -113,6 +122,19 @@ class Finding:
     def kind(self) -> str:
         """Such as "solid, spiculated, left upper lobe"."""
         return ", ".join(filter(None, [self.appearance, self.location]))
+
+    @property
+    def was_missed(self) -> bool:
+        """Whether it is here through a reader, and not through the model's search."""
+        return self.origin is Origin.READER or self.followed
+
+    @property
+    def is_remeasured(self) -> bool:
+        """Whether a reader has had a hand in its size or type."""
+        return any(map(self.is_edited, (Aspect.ADDED, Aspect.OUTLINE, Aspect.AXES, Aspect.SOLID_AXES, Aspect.TYPE)))
+
+    def is_edited(self, aspect: Aspect) -> bool:
+        return any(edit.aspect is aspect for edit in self.edits)
 
     @property
     def is_mass(self) -> bool:
@@ -169,6 +191,8 @@ class Review:
     reviewer: str
     time_utc: datetime
     rejected: list[Finding]
+    digest: str | None = None
+    """Of the request, so that a review which is sent twice makes one revision."""
 
     def __str__(self) -> str:
         signed = f"Reviewed by {self.reviewer} on {self.time_utc:%Y-%m-%d at %H:%M} UTC."
@@ -268,8 +292,11 @@ class Findings(Provenance):
 
     def without_comparison(self, why_not: str) -> "Findings":
         """With nothing that may rest on the prior. The guidance and the categories may, through growth."""
-        unchanged = self.with_nodules([replace(finding, change=None) for finding in self.all_nodules])
-        return replace(unchanged.without_guidance(), comparison=Comparison(why_not))
+        unpaired = []
+        for finding in self.all_nodules:
+            edits = [edit for edit in finding.edits if edit.aspect is not Aspect.PAIRING]
+            unpaired.append(replace(finding, change=None, edits=edits))
+        return replace(self.with_nodules(unpaired).without_guidance(), comparison=Comparison(why_not))
 
     def to_dict(self) -> dict[str, Any]:
         """The content of findings.json, as plain dicts, lists, strings and numbers."""

@@ -4,6 +4,7 @@ import math
 
 from pulmonode.schema import DISCLAIMER
 from pulmonode.schema.change import GROWTH_MM, IntervalChange, PriorMeasurement
+from pulmonode.schema.edits import edits_in_words
 from pulmonode.schema.findings import Finding, Findings
 
 _DAYS_IN_MONTH = 30.44
@@ -55,8 +56,10 @@ def nodule_lines(findings: Findings) -> list[str]:
 
 
 def conclusions(findings: Findings) -> list[str]:
-    """The comparison, the suggestion and who reviewed."""
-    return [str(part) for part in (findings.comparison, findings.guidance, findings.review) if part]
+    """The comparison, the suggestion, who reviewed, and what readers have made or changed."""
+    parts = [str(part) for part in (findings.comparison, findings.guidance, findings.review) if part]
+    edited = [f"{finding.label}: {edits_in_words(finding.edits)}." for finding in findings.reported if finding.edits]
+    return [*parts, " ".join(edited)] if edited else parts
 
 
 def nodule_text(finding: Finding, findings: Findings) -> str:
@@ -71,7 +74,9 @@ def nodule_text(finding: Finding, findings: Findings) -> str:
         sentences.append(f"Volume doubling time {finding.change.doubling_days} days.")
     if finding.category:
         sentences.append(f"Mean diameter {finding.mean_diameter_mm:.1f} mm, Lung-RADS {finding.category}.")
-    if finding.is_doubtful:
+    if finding.followed and not finding.accepted:
+        sentences.append("The search missed it: it is outlined where a reader marked it before, and needs a look.")
+    elif finding.is_doubtful:
         sentences.append(f"A doubtful mark, with a score of {finding.score:.2f}.")
     return " ".join(sentences)
 

@@ -6,9 +6,17 @@ import pytest
 
 from pulmonode.plugin.auth import accounts
 from pulmonode.plugin.config.choices import Role
-from pulmonode.plugin.console.api import monitoring
+from pulmonode.plugin.console.api import monitoring, reviews
 from pulmonode.plugin.console.api import routes as api
-from pulmonode.plugin.console.pages import audit_pages, peer_pages, sign_in, study_pages, user_pages
+from pulmonode.plugin.console.pages import (
+    audit_pages,
+    peer_pages,
+    review_pages,
+    scan_pages,
+    sign_in,
+    study_pages,
+    user_pages,
+)
 from tests.site import HTML, PASSWORD, Client, Site
 from tests.support import PULMONODE, run
 
@@ -17,12 +25,12 @@ PAGES = {
     "aru": "GET /, GET /account, GET /account/openapi.json, POST /account/password, POST /account/tokens, "
     "POST /account/tokens/9/revoke, GET /reports/model, GET /reports/model/export",
     "ar": "GET /worklist, GET /studies/9, GET /studies/9/state, POST /studies/9/release, GET /studies/9/objects/9, "
-    "GET /scans/9, GET /scans/9/axial/9, GET /pacs, POST /pacs/retrieve",
+    "GET /scans/9, GET /scans/9/slices, GET /pacs, POST /pacs/retrieve",
     "au": "GET /audit, POST /audit/verify, POST /audit/checkpoint, GET /reports/trail, GET /reports/trail/export, "
     "GET /reports/operations, GET /reports/operations/export",
     "a": "POST /studies/9/retry, GET /destinations, POST /destinations/echo, POST /destinations/retry, GET /users, "
     "POST /users, POST /users/invite, POST /users/change, POST /users/tokens/9/revoke, POST /studies/9/conflict",
-    "r": "POST /studies/9/review",
+    "r": "POST /studies/9/review, POST /studies/9/preview, GET /studies/9/marks, GET /studies/9/ready",
 }
 API = {
     "aru": "GET /api/v1/openapi.json, GET /api/v1/reports/model, GET /metrics",
@@ -32,7 +40,7 @@ API = {
     "GET /api/v1/reports/trail, GET /api/v1/reports/operations",
     "a": "POST /api/v1/studies/9/retry, GET /api/v1/destinations, POST /api/v1/destinations/echo, "
     "POST /api/v1/destinations/retry, POST /api/v1/studies/9/conflict",
-    "r": "POST /api/v1/studies/9/review",
+    "r": "POST /api/v1/studies/9/review, POST /api/v1/studies/9/preview, GET /api/v1/studies/9/marks",
 }
 ROLES = {"a": Role.ADMINISTRATOR, "r": Role.READER, "u": Role.AUDITOR}
 
@@ -48,7 +56,18 @@ def site(tmp_path):
 
 def test_the_tables_above_name_every_route():
     listed = routes(PAGES) + routes(API)
-    modules = api, audit_pages, monitoring, peer_pages, sign_in, study_pages, user_pages
+    modules = (
+        api,
+        reviews,
+        review_pages,
+        scan_pages,
+        audit_pages,
+        monitoring,
+        peer_pages,
+        sign_in,
+        study_pages,
+        user_pages,
+    )
     unlisted = {
         route.path
         for module in modules

@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 import trustme
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from pydicom import dcmread
 
 from pulmonode.plugin.demo import phantom
@@ -16,18 +16,15 @@ from pulmonode.plugin.demo.peers import free_port
 from tests.interop.orthanc import Orthanc
 from tests.service import Service
 from tests.site import PASSWORD
-from tests.support import QUIET_CHROMIUM, comments, program, save, set_up_link, wait_for
+from tests.support import comments, save, set_up_link, wait_for
 
 PAGES = ("worklist", "pacs", "destinations", "audit", "reports/operations", "reports/model", "users", "account")
 
 
 @pytest.fixture
-def page():
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium", "chromium"), args=QUIET_CHROMIUM)
-        yield browser.new_page(viewport={"width": 1440, "height": 860})
-        browser.close()
+def page(browser):
+    with browser.new_context(viewport={"width": 1440, "height": 860}) as context:
+        yield context.new_page()
 
 
 def shoot(page, name, whole=True):
@@ -78,14 +75,14 @@ def test_from_sign_in_through_review_to_export(tmp_path, page, new_study):
         page.wait_for_selector(".viewer[data-ready]")
         expect(page.locator(".close path")).to_have_count(3)
         level = page.locator(".pane:not(.close) output")
-        before = int(level.inner_text().split()[0])
+        before = int(level.inner_text().split()[1])
         page.hover(".pane:not(.close)")
         page.mouse.wheel(0, 100)
-        expect(level).to_have_text(f"{before + 1} / 186")
-        page.click("li[data-number='2'] .jump")
+        expect(level).to_have_text(f"Image {before - 1}")
+        page.click("li[data-key='2'] .jump")
         expect(page.locator(".pane:not(.close) text")).to_have_text("2")
         page.get_by_role("group", name="Nodule 3").get_by_label("Reject").check()
-        page.click("li[data-number='1'] .jump")
+        page.click("li[data-key='1'] .jump")
         page.keyboard.press("a")
         expect(page.locator(".pane:not(.close) text")).to_have_text("2")
         shoot(page, "readme", whole=False)
@@ -138,7 +135,7 @@ def test_from_sign_in_through_review_to_export(tmp_path, page, new_study):
             "export",
         ]
         assert problems == []
-        assert all(one.removeprefix("blob:").startswith(url) for one in asked)
+        assert all(one.startswith(url) for one in asked)
 
         for name in ("trail", "operations"):
             page.goto(f"{url}/reports/{name}")
@@ -169,9 +166,9 @@ def test_the_prior_is_shown_beside_the_current_scan(tmp_path, page, visits):
         shoot(page, "paired")
         shoot(page, "paired-readme", whole=False)
         levels = page.locator(".pane:not(.close) output")
-        before = [int(text.split()[0]) for text in levels.all_inner_texts()]
+        before = [int(text.split()[1]) for text in levels.all_inner_texts()]
         page.keyboard.press("ArrowDown")
-        expect(levels).to_have_text([f"{level + 1} / 112" for level in before])
+        expect(levels).to_have_text([f"Image {level - 1}" for level in before])
         page.click("text=In the prior")
         expect(page.locator(".panes").nth(1).locator(".close path")).to_have_count(3)
         expect(page.locator(".panes").nth(0).locator(".close path")).to_have_count(0)

@@ -1,11 +1,8 @@
 """Reviews, holding for them, and the viewer's images."""
 
-from io import BytesIO
-
 import highdicom as hd
 import numpy as np
 import pytest
-from PIL import Image
 
 from pulmonode.models.imaging.volume import Volume, regrid
 from pulmonode.plugin.config.choices import Role
@@ -39,7 +36,12 @@ def test_a_review_amends_both_objects_and_can_itself_be_amended(tmp_path, analyz
     study, reader, first = site.receive(chest_images), site.user("ada", Role.READER), next_result(pacs)
     assert "each of the 3" in review(reader, study, 1, [1], [2]).json()["detail"]
     assert review(reader, study, 1, [1, 3], [2]).json() == {"revision": 2}
-    assert "from revision 1 to 2" in review(reader, study, 1, [1, 2, 3]).json()["detail"]
+    assert review(reader, study, 1, [1, 3], [2]).json() == {"revision": 2}  # A second click.
+    assert review(reader, study, 2, [1, 3], [2]).json() == {"revision": 2}
+    assert (
+        "from revision 1 to 2, in which ada accepted 1, 3 and rejected 2"
+        in review(reader, study, 1, [1, 2, 3]).json()["detail"]
+    )
     site.work()
     sr, seg = (second := next_result(pacs))["SR"], second["SEG"]
 
@@ -83,11 +85,23 @@ def test_results_can_be_held_until_they_are_reviewed(tmp_path, analyzer, new_stu
 
     purge_due(site.database, site.settings)
     assert "have been purged" in user.get(f"/studies/{study}").text
-    assert "purged" in user.get("/scans/1/axial/3").json()["detail"]
+    assert "purged" in user.get("/scans/1/slices?first=3").json()["detail"]
 
     images = new_study()
     site.receive(images[:20] + images[21:])  # Nobody can review a refusal, so it is not held.
     assert "NOT ANALYZED" in next_result(pacs)["SR"].SeriesDescription
+
+
+def test_a_held_study_can_be_viewed_and_reviewed_after_a_stray_slice(tmp_path, quick_analyzer, chest_images):
+    site = Site(tmp_path, quick_analyzer, hold_for_review=True)
+    study, reader = site.receive(chest_images[:-8]), site.user("ada", Role.READER)
+    site.receive(chest_images[-1:])
+    detail = reader.get(f"/api/v1/studies/{study}", headers=reader.bearer).json()
+    scan = reader.get(f"/scans/{detail['analysis_id']}").json()
+    assert scan["image_names"] == [f"Image {image.InstanceNumber}" for image in reversed(chest_images[:-8])]
+    assert reader.get(f"/scans/{detail['analysis_id']}/slices?first=0").status_code == 200
+    revision = detail["study"]["revision"]
+    assert review(reader, study, revision, [1, 2, 3]).json() == {"revision": revision + 1}
 
 
 def test_a_scan_with_one_nodule_or_none_can_be_reviewed(tmp_path, analyzer):
@@ -113,12 +127,12 @@ def test_the_viewer_shows_the_patient_upright_with_outlines_on_the_nodules(tmp_p
     x, y, z = phantom.NODULES[0].center_lps_mm
     from_middle_mm = (largest["center"] - (np.array(scan["shape"]) - 1) / 2) * scan["spacing_mm"]
     assert from_middle_mm == pytest.approx([-z, y, x], abs=3)
-    for axis, plane in enumerate(("axial", "coronal", "sagittal")):
-        level = largest["center"][axis]
-        gray = np.array(Image.open(BytesIO(reader.get(f"/scans/1/{plane}/{level}").content)))
+    slices = reader.get(f"/scans/1/slices?first=0&count={scan['shape'][0]}").content
+    for axis, level in enumerate(largest["center"]):
+        hu = np.frombuffer(slices, "<i2").reshape(scan["shape"]).take(level, axis)
         points = np.array([point.split() for point in largest["paths"][axis][str(level)].strip("MZ").split("L")], float)
         (left, top), (right, bottom) = points.min(axis=0).astype(int), points.max(axis=0).astype(int)
-        assert gray[(top + bottom) // 2, left + 1 : right - 1].min() > 170
-        assert gray[(top + bottom) // 2, [left - 3, right + 2]].max() < 130
-    assert reader.get("/scans/1/axial/9999").status_code == 404
+        assert hu[(top + bottom) // 2, left + 1 : right - 1].min() > -350
+        assert hu[(top + bottom) // 2, [left - 3, right + 2]].max() < -585
+    assert reader.get("/scans/1/slices?first=9999").status_code == 404
     assert [event.actor for event in site.events("view")] == ["ada"]

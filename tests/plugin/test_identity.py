@@ -58,7 +58,7 @@ def test_one_image_of_another_patient_changes_nothing_of_the_first(desk, new_stu
     assert desk.worklist("?only=conflict") == [("A", "unreviewed", "open"), ("B", "refused", "open")]
     assert desk.get(f"studies/{second}")["findings"] is None
     assert (set(offered(site, "A")), offered(site, "B"), received(pacs)) == ({"SR", "SEG"}, {}, [])
-    assert desk.client.get(f"/scans/{desk.get(f'studies/{first}')['analysis_id']}/axial/20").status_code == 200
+    assert desk.client.get(f"/scans/{desk.get(f'studies/{first}')['analysis_id']}/slices?first=20").status_code == 200
     desk.purge()
     assert spooled(site) == set(map(encoded, [*images, *stray]))
     assert [event.patient_id for event in site.events("receive")] == ["A", "B"]

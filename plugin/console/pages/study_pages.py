@@ -1,30 +1,27 @@
-"""The worklist, and the study page with its viewer and review."""
+"""The worklist, and the study page."""
 
-import re
 from datetime import date
-from io import BytesIO
 from typing import Annotated, Any
 
-import numpy as np
-from fastapi import APIRouter, Depends, Form, Path, Query, Request, Response
+from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
-from pulmonode.dicom_node.objects.seg import color_of
-from pulmonode.models.imaging.volume import Floats
-from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.choices import Settlement, WorklistFilter
-from pulmonode.plugin.config.errors import NotFoundError
 from pulmonode.plugin.console import studies
 from pulmonode.plugin.console.access import Administrator, Anyone, Permission, User, page_for
 from pulmonode.plugin.console.pages.responses import back_to, page
+from pulmonode.plugin.console.pages.templating import templates
 from pulmonode.plugin.console.parameters import MAX_ID, Blank, Id, Text
-from pulmonode.plugin.console.state import AppStateDep, CachedScan
-from pulmonode.plugin.export.mpr import EDGES, Plane, Window
+from pulmonode.plugin.console.state import AppStateDep
+from pulmonode.plugin.export.mpr import LEVEL_AND_WIDTH_HU
 from pulmonode.plugin.reports.shapes import Chart
-from pulmonode.plugin.workflow.study_detail import find_revision
 from pulmonode.plugin.workflow.worklist import entry_of, find_study
+from pulmonode.schema.edits import edits_in_words
+from pulmonode.schema.report_text import nodule_text
 
 _PAGE = 50
+
+templates.globals.update(nodule_text=nodule_text, edits_in_words=edits_in_words)
 
 router = APIRouter()
 Viewer = Annotated[User, page_for(Permission.SEE_STUDIES)]
@@ -65,7 +62,7 @@ def study(request: Request, site: AppStateDep, user: Viewer, study_id: Id) -> Re
         if len(volumes_mm3) > 1:
             curves.append(_curve(nodule.number, volumes_mm3))
     comparison = detail.findings.comparison if detail.findings else None
-    return page(request, "study.html", detail=detail, edges=EDGES, windows=Window, comparison=comparison, curves=curves)
+    return page(request, "study.html", detail=detail, windows=LEVEL_AND_WIDTH_HU, comparison=comparison, curves=curves)
 
 
 def _curve(number: int, volumes_mm3: dict[str, float]) -> Chart:
@@ -78,27 +75,6 @@ def state(site: AppStateDep, user: Viewer, study_id: Id) -> Response:
     with site.database.read() as session:
         entry = entry_of(find_study(session, study_id))
     return JSONResponse({"state": entry.state, "revision": entry.revision, "delivery": entry.delivery})
-
-
-async def _posted(request: Request) -> dict[str, Any]:
-    return dict(await request.form())
-
-
-@router.post("/studies/{study_id}/review")
-def review(
-    request: Request,
-    site: AppStateDep,
-    user: Annotated[User, page_for(Permission.REVIEW)],
-    study_id: Id,
-    seen: Annotated[int, Form()],
-    posted: Annotated[dict[str, Any], Depends(_posted)],
-) -> Response:
-    accepted, rejected = (
-        [int(key[1:]) for key, value in posted.items() if value == verdict and re.fullmatch(r"n[0-9]{1,3}", key)]
-        for verdict in ("accept", "reject")
-    )
-    number = studies.sign(site, user, study_id, seen, accepted, rejected)
-    return back_to(request, f"/studies/{study_id}", f"Your review is revision {number}.")
 
 
 @router.post("/studies/{study_id}/retry")
@@ -132,55 +108,3 @@ def settle(
 @router.get("/studies/{study_id}/objects/{sop_uid}")
 def result_file(site: AppStateDep, user: Viewer, study_id: Id, sop_uid: Text) -> Response:
     return studies.result_file(site, user, study_id, sop_uid)
-
-
-def _scan(site: AppStateDep, user: Viewer, revision_id: Id) -> CachedScan:
-    with site.database.read() as session:
-        revision = find_revision(session, revision_id)
-    site.note_once(Action.VIEW, revision.study_id, **user.who)
-    return site.scan(revision_id)
-
-
-@router.get("/scans/{revision_id}")
-def geometry(scan: Annotated[CachedScan, Depends(_scan)]) -> Response:
-    """The grid, and each nodule's centre and its outlines as SVG paths, by plane and slice."""
-    nodules = [
-        {
-            "number": shape.finding.number,
-            "uid": shape.finding.tracking_uid,
-            "color": "#{:02x}{:02x}{:02x}".format(*color_of(shape.finding)),
-            "size_mm": shape.finding.long_axis_mm,
-            "center": center.tolist(),
-            "paths": [
-                {index: _path(shape.outline(plane, index)) for index in shape.slice_indices(plane)} for plane in Plane
-            ],
-        }
-        for shape, center in zip(scan.view.shapes, scan.view.centers, strict=True)
-    ]
-    volume = scan.view.volume
-    return JSONResponse(
-        {
-            "shape": volume.hu.shape,
-            "spacing_mm": volume.spacing_mm.tolist(),
-            "to_index": np.linalg.inv(volume.affine)[:3].tolist(),
-            "nodules": nodules,
-        }
-    )
-
-
-@router.get("/scans/{revision_id}/{plane}/{slice_index}")
-def picture(
-    scan: Annotated[CachedScan, Depends(_scan)],
-    plane: Plane,
-    slice_index: Annotated[int, Path(ge=0)],
-    window: Window = Window.LUNG,
-) -> Response:
-    if slice_index >= scan.view.volume.hu.shape[plane.axis]:
-        raise NotFoundError("the scan has no such slice")
-    buffer = BytesIO()
-    scan.view.picture(plane, slice_index, window).save(buffer, "PNG", compress_level=1)
-    return Response(buffer.getvalue(), media_type="image/png")
-
-
-def _path(lines: list[Floats]) -> str:
-    return "".join("M" + "L".join(f"{x:g} {y:g}" for x, y in line.tolist()) + "Z" for line in lines)

@@ -38,6 +38,8 @@ class Issued:
     """Its images have turned out to be another patient's or order's."""
     is_unlinked: bool = False
     """It was compared with a study that has turned out not to be this patient's prior."""
+    has_prior_changed: bool = False
+    """A reader has since rejected, added or measured nodules of the study that it was compared with."""
     has_images: bool = True
     has_outlines: bool = True
     """False if it had to be issued without the images, and so without a segmentation."""
@@ -83,8 +85,8 @@ def _is_due(issued: Issued, offered: Offered) -> bool:
         return False
     if not offered.same_content:
         return _shows_as_much(offered.coverage, issued.coverage, issued.has_images)
-    has_late_prior = offered.prior_id not in (None, issued.prior_id)
-    return not issued.has_outlines or (has_late_prior and not offered.was_reviewed)
+    has_other_prior = offered.prior_id != issued.prior_id or issued.has_prior_changed
+    return not issued.has_outlines or (offered.prior_id is not None and has_other_prior)
 
 
 def _shows_as_much(new: Coverage, old: Coverage, could_compare: bool) -> bool:

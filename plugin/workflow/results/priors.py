@@ -20,6 +20,7 @@ from pulmonode.schema.reasons import Status
 from pulmonode.schema.tracking import NO_PRIOR, SWITCHED_OFF, TrackedNodule
 
 UNLINKED = "an identity was corrected, and the earlier CT is not this patient's"
+CAME_LATE = "an earlier CT has come since this result was made, and a review compares with it"
 
 _LATE = timedelta(days=1)
 
@@ -71,11 +72,48 @@ def record_for(session: Session, study: Study, settings: Settings) -> PriorRef |
     analysis = analysis_of(prior) if prior else None
     if not prior or not analysis:
         return study.prior_note or ("the PACS did not provide an earlier CT in time" if study.prior_until else NO_PRIOR)
+    purged = "the images of the earlier CT have been purged"
+    return reference_to(analysis, settings) or (f"{purged}, and {study.prior_note}" if study.prior_note else purged)
+
+
+def reference_to(analysis: Revision, settings: Settings) -> PriorRef | None:
+    """None if its images are gone."""
+    prior = analysis.study
     images = _images_of(analysis, Spool(settings.spool_dir))
-    if not images:
-        purged = "the images of the earlier CT have been purged"
-        return f"{purged}, and {study.prior_note}" if study.prior_note else purged
-    return PriorRef(prior.id, prior.uid, prior.patient, images, tracked_nodules(analysis.findings))
+    return PriorRef(prior.id, prior.uid, prior.patient, images, tracked_nodules(analysis.findings)) if images else None
+
+
+def for_review(session: Session, revision: Revision) -> Study | None:
+    """The study that a revision was compared with, or else one that it could be compared with today."""
+    if revision.prior_id:
+        return session.get(Study, revision.prior_id)
+    comparison = revision.findings.comparison
+    if revision.status != Status.ANALYZED or (comparison and comparison.why_not == SWITCHED_OFF):
+        return None
+    prior = best(session, revision.study)
+    return prior if prior and prior.images_at else None
+
+
+def is_outdated(session: Session, revision: Revision) -> bool:
+    """Whether a prior has come since the revision was made, or its prior's nodules have changed."""
+    if revision.prior_id:
+        return has_prior_changed(session, revision)
+    return for_review(session, revision) is not None
+
+
+def has_prior_changed(session: Session, revision: Revision) -> bool:
+    """Whether a reader has rejected, added or measured nodules of the prior since the comparison."""
+    prior = session.get(Study, revision.prior_id) if revision.prior_id else None
+    analysis = analysis_of(prior) if prior else None
+    if not (prior and analysis and analysis.reviewer):
+        return False
+    earlier = [other for other in prior.revisions if other.id < revision.id]
+    return bool(earlier) and tracked_nodules(earlier[-1].findings) != tracked_nodules(analysis.findings)
+
+
+def count_reviews(session: Session, study: Study) -> int:
+    """Of the patient's other studies. A comparison that is under way when this changes may rest on old verdicts."""
+    return sum(bool(revision.reviewer) for other in of_patient(session, study) for revision in other.revisions)
 
 
 def is_unlinked(session: Session, revision: Revision) -> bool:
@@ -88,11 +126,13 @@ def is_unlinked(session: Session, revision: Revision) -> bool:
 
 
 def follow_up(session: Session, study: Study) -> None:
-    """After a study's job: redo those that took it for their prior and may not, and those it came too late for."""
+    """After a study's job or review: redo the comparisons with it that no longer hold, or that it came too late for."""
     compared = select(Revision).where(Revision.prior_id == study.id, Revision.latest)
     for revision in session.scalars(compared).all():
         if is_unlinked(session, revision):
             audit.record(session, audit.Action.UNLINK, revision.study, revision=revision.number)
+            jobs.reopen(session, revision.study, now())
+        elif revision.has_images and has_prior_changed(session, revision):
             jobs.reopen(session, revision.study, now())
     if study.images_at:
         for later in of_patient(session, study):

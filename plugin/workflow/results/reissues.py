@@ -2,13 +2,13 @@
 
 from dataclasses import asdict, replace
 
-from pydicom import uid
-
 from pulmonode.dicom_node.identity import age_years, sex_of
 from pulmonode.dicom_node.objects.context import ResultContext
 from pulmonode.models.config import SIZE_RANGE_MM
 from pulmonode.plugin.analysis.analyzer import Analyzer, OpenPrior
+from pulmonode.plugin.analysis.change import pairings_of
 from pulmonode.plugin.analysis.dicom_scan import DicomScan
+from pulmonode.plugin.analysis.measured import new_tracking_uid
 from pulmonode.plugin.export.outputs import History, Result, written
 from pulmonode.plugin.guidelines import with_guidance, with_guidance_again
 from pulmonode.plugin.workflow.results.priors import UNLINKED
@@ -30,11 +30,12 @@ def reissue(
     open_prior: OpenPrior,
     same_prior: bool,
 ) -> Result:
-    """A review's nodules, outlines and verdicts, under the identity that the scan bears now."""
-    findings = review.findings.without_comparison(UNLINKED)
+    """A review's nodules, outlines and verdicts, under the identity that the scan bears now, and with today's prior."""
+    findings = review.findings
     if not same_prior:
-        findings = _with_new_tracking_uids(findings)
-    nodules, comparison = analyzer.compare(scan, findings.all_nodules, open_prior)
+        findings = _with_new_tracking_uids(findings.without_comparison(UNLINKED))
+    uncompared = [replace(finding, change=None) for finding in findings.all_nodules]
+    nodules, comparison = analyzer.compare(scan, uncompared, open_prior, pairings_of(findings.all_nodules))
     warnings = [warning for warning in review.findings.warnings if warning not in (SHARED_UID, _WITHOUT_IMAGES)]
     if SHARED_UID in scan.source_warnings:
         warnings.append(SHARED_UID)
@@ -72,7 +73,7 @@ def withdrawal(latest: StoredRevision, analyzer: Analyzer, history: History) -> 
 
 def _with_new_tracking_uids(findings: Findings) -> Findings:
     """The old ones may have come from another patient's prior."""
-    nodules = [replace(finding, tracking_uid=str(uid.generate_uid(None))) for finding in findings.all_nodules]
+    nodules = [replace(finding, tracking_uid=new_tracking_uid()) for finding in findings.all_nodules]
     return findings.with_nodules(nodules)
 
 

@@ -1,90 +1,137 @@
-"""A reader's verdicts become a new revision, whose objects hold the accepted nodules alone."""
+"""A reader's verdicts and edits become a new revision, whose objects hold the accepted nodules alone."""
 
-from collections.abc import Callable, Collection
+import hashlib
 from dataclasses import replace
 from typing import Any
 
 from sqlalchemy.orm import Session
 
-from pulmonode.dicom_node.identity import age_years, sex_of
 from pulmonode.dicom_node.objects.context import ResultContext
-from pulmonode.dicom_node.provenance import descriptions_of
 from pulmonode.models.config import SIZE_RANGE_MM
 from pulmonode.plugin import audit
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.settings import Settings
-from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import Revision, Study
 from pulmonode.plugin.export.outputs import written
-from pulmonode.plugin.guidelines import with_guidance
 from pulmonode.plugin.workflow.results import priors, result_files, revisions
-from pulmonode.plugin.workflow.results.revisions import Basis
-from pulmonode.plugin.workflow.results.stored import LoadedRevision
+from pulmonode.plugin.workflow.results.open_scans import OpenScans
+from pulmonode.plugin.workflow.results.reading import Case, Read, Reading
 from pulmonode.plugin.workflow.worklist import find_study
+from pulmonode.schema.findings import Findings
+from pulmonode.schema.review_request import ReviewRequest
 
 
-def review(
-    database: Database,
-    settings: Settings,
-    open_revision: Callable[[int], LoadedRevision],
-    study_id: int,
-    seen: int,
-    accepted: Collection[int],
-    rejected: Collection[int],
-    who: dict[str, Any],
-) -> int:
-    """Returns the new revision's number. `seen` is the latest one that the reader saw, so none is overruled unseen."""
-    with database.read() as session:
-        study = find_study(session, study_id)
-        latest = _reviewable(study, seen)
-        basis = Basis.of(latest)
-        history = revisions.history_of(study)
-        rejections = result_files.rejections_for(study, settings)
-    numbers = [finding.number for finding in latest.findings.all_nodules]
-    if sorted([*accepted, *rejected]) != numbers:
-        raise UserError(f"accept or reject each of the {len(numbers)} nodules, once")
-    opened = open_revision(latest.id)
-    header = opened.stack.slices[0].image.header
-    findings = latest.findings.reviewed(who["actor"], now(), set(accepted))
-    report = ResultContext(
-        findings=with_guidance(findings, settings.guidance, descriptions_of(header), age_years(header), sex_of(header)),
-        header=header,
-        size_range_mm=SIZE_RANGE_MM,
-        stack=opened.stack,
-        segments=opened.segments,
-        revision=history.revision + 1,
-        predecessors=history.predecessors,
-    )
-    result = result_files.write(written(report, opened.volume, settings.outputs), study.uid, rejections, settings)
-    try:
-        with database.write() as session:
-            latest = _reviewable(find_study(session, study_id), seen)
-            _note_verdicts(session, latest, accepted, rejected, who)
-            revisions.issue(session, latest.study, result, replace(basis, segments=opened.segments), settings)
-    except UserError:
-        result_files.discard(result, study.uid, settings)
-        raise
-    return report.revision
+class Reviews:
+    def __init__(self, database: Database, settings: Settings, scans: OpenScans) -> None:
+        self._database = database
+        self._settings = settings
+        self._scans = scans
+
+    def begin(self, study_id: int, seen: int | None = None) -> Reading:
+        """For a preview, and whatever else changes nothing."""
+        with self._database.read() as session:
+            case = self._case_of(session, _reviewable(find_study(session, study_id), seen))
+        return Reading(case, self._scans, self._settings)
+
+    def send(self, study_id: int, request: ReviewRequest, who: dict[str, Any]) -> int:
+        """Returns the review's revision. Sending it again, or one that changes nothing, makes no other."""
+        digest = hashlib.sha256(f"{who['actor']}\n{request.model_dump_json()}".encode()).hexdigest()
+        try:
+            return self._send(study_id, request, digest, who)
+        except UserError:
+            with self._database.read() as session:
+                latest = priors.analysis_of(find_study(session, study_id))
+                if latest and latest.findings.review and latest.findings.review.digest == digest:
+                    return latest.number
+            raise
+
+    def _send(self, study_id: int, request: ReviewRequest, digest: str, who: dict[str, Any]) -> int:
+        settings = self._settings
+        with self._database.read() as session:
+            study = find_study(session, study_id)
+            case = self._case_of(session, _reviewable(study, request.revision))
+            history = revisions.history_of(study)
+            rejections = result_files.rejections_for(study, settings)
+        numbers = [finding.number for finding in case.stored.findings.all_nodules]
+        if sorted([*request.accepted, *request.rejected]) != numbers:
+            raise UserError(f"accept or reject each of the {len(numbers)} nodules, once")
+        reading = Reading(case, self._scans, settings)
+        read = reading.work_out(request, who["actor"])
+        if _says_the_same(read.findings, case.stored.findings):
+            return request.revision
+        assert read.findings.review
+        report = ResultContext(
+            findings=replace(read.findings, review=replace(read.findings.review, digest=digest)),
+            header=reading.scan.stack.slices[0].image.header,
+            size_range_mm=SIZE_RANGE_MM,
+            stack=reading.scan.stack,
+            segments=read.segments,
+            revision=history.revision + 1,
+            predecessors=history.predecessors,
+        )
+        result = written(report, reading.scan.whole(), settings.outputs)
+        result = result_files.write(result, study.uid, rejections, settings)
+        basis = replace(case.stored.basis, segments=read.segments, prior_id=read.prior_id)
+        try:
+            with self._database.write() as session:
+                latest = _reviewable(find_study(session, study_id), request.revision)
+                _note_review(session, latest, request, read, who)
+                revisions.issue(session, latest.study, result, basis, settings)
+                priors.follow_up(session, latest.study)
+        except UserError:
+            result_files.discard(result, study.uid, settings)
+            raise
+        return report.revision
+
+    def _case_of(self, session: Session, revision: Revision) -> Case:
+        prior = priors.for_review(session, revision) if self._settings.priors.enabled else None
+        analysis = priors.analysis_of(prior) if prior else None
+        return Case(
+            stored=self._scans.stored(revision),
+            prior=priors.reference_to(analysis, self._settings) if analysis else None,
+            is_outdated=priors.is_outdated(session, revision),
+            prior_thickness_mm=(analysis.findings.slice_thickness_mm or 0) if analysis else 0,
+        )
 
 
-def _reviewable(study: Study, seen: int) -> Revision:
+def _reviewable(study: Study, seen: int | None) -> Revision:
+    """`seen` is the latest revision that the reader saw, so that none is overruled unseen."""
     if study.is_in_work:
-        raise UserError("new images are being analysed: review the study when that is done")
+        raise UserError("the study is being analysed again: review it when that is done")
     latest = priors.analysis_of(study)
     if not latest:
         raise UserError("the study has no analysis to review")
-    if latest.number != seen:
-        raise UserError(f"the result has changed from revision {seen} to {latest.number}: look at it again")
+    if seen not in (None, latest.number):
+        change = f"the result has changed from revision {seen} to {latest.number}"
+        raise UserError(f"{change}{_verdicts_in_words(latest.findings)}. Reload it, and look at it again")
     return latest
 
 
-def _note_verdicts(
-    session: Session, latest: Revision, accepted: Collection[int], rejected: Collection[int], who: dict[str, Any]
-) -> None:
+def _verdicts_in_words(findings: Findings) -> str:
+    if not findings.review:
+        return ""
+    accepted = ", ".join(str(finding.number) for finding in findings.reported) or "none"
+    rejected = ", ".join(str(finding.number) for finding in findings.review.rejected) or "none"
+    return f", in which {findings.review.reviewer} accepted {accepted} and rejected {rejected}"
+
+
+def _says_the_same(new: Findings, old: Findings) -> bool:
+    if not (new.review and old.review and new.review.reviewer == old.review.reviewer):
+        return False
+    return (new.all_nodules, new.comparison, new.guidance) == (old.all_nodules, old.comparison, old.guidance)
+
+
+def _note_review(session: Session, latest: Revision, request: ReviewRequest, read: Read, who: dict[str, Any]) -> None:
+    """The event has the numbers that the reader saw. The model's marks are known by their centres, which never move."""
     analysis = latest.analysis or latest
+    marks = [finding for finding in read.findings.all_nodules if not finding.was_missed]
+    verdicts = {finding.center_lps_mm: finding.accepted for finding in marks}
     for row in analysis.nodules:
-        row.accepted = row.number in accepted
+        row.accepted = verdicts.get((row.x_mm, row.y_mm, row.z_mm))
+    edits = request.model_dump(mode="json", include={"corrected", "added"}, exclude_defaults=True)
+    if renumbered := {str(key): number for number, key in read.keys.items() if key != number}:
+        edits["renumbered"] = renumbered
     audit.record(
         session,
         audit.Action.REVIEW,
@@ -92,7 +139,8 @@ def _note_verdicts(
         series_uid=latest.series.uid,
         model_version=latest.model_version,
         revision=analysis.number,
-        accepted=sorted(accepted),
-        rejected=sorted(rejected),
+        accepted=sorted(request.accepted),
+        rejected=sorted(request.rejected),
+        **edits,
         **who,
     )

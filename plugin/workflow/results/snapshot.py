@@ -80,7 +80,8 @@ class Snapshot:
 def version_of(session: Session, study_uid: str) -> Hashable:
     """Changes when another job, a reader or an administrator has changed what a snapshot rests on."""
     set_aside = session.scalar(select(func.count()).where(SetAside.study_uid == study_uid))
-    return set_aside, *map(_version, studies_under(session, study_uid))
+    studies = studies_under(session, study_uid)
+    return set_aside, sum(priors.count_reviews(session, study) for study in studies), *map(_version, studies)
 
 
 def _version(study: Study) -> Hashable:
@@ -101,6 +102,7 @@ def _describe(session: Session, revision: Revision) -> Issued:
         is_withdrawal=revision.is_withdrawal,
         is_disowned=revision.disowned,
         is_unlinked=priors.is_unlinked(session, revision),
+        has_prior_changed=priors.has_prior_changed(session, revision),
         has_images=revision.has_images,
         has_outlines=not findings.nodules or any(item.kind == "seg" for item in revision.objects),
         prior_id=revision.prior_id,

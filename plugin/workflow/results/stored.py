@@ -12,8 +12,8 @@ from pulmonode.dicom_node.series.pixels import decode
 from pulmonode.dicom_node.series.spool import Spool
 from pulmonode.dicom_node.series.stack import Stack
 from pulmonode.dicom_node.series.stacks import build_stack, find_fault
-from pulmonode.models.imaging.measure import axial_axes
 from pulmonode.models.imaging.volume import Volume
+from pulmonode.plugin.analysis.outlines import segment_of
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.tables import Revision
@@ -25,7 +25,7 @@ from pulmonode.schema.findings import Finding, Findings
 from pulmonode.schema.segment import Segment
 
 PURGED = "the images have been purged: send or retrieve the study again"
-_CHANGED = "the images have changed since this result was made"
+CHANGED = "the images have changed since this result was made"
 
 
 @dataclass(frozen=True)
@@ -93,23 +93,27 @@ class StoredRevision:
             return self.basis.segments
         masks = read_masks(self.seg, stack) if self.seg else []
         if masks is None:
-            raise UserError(_CHANGED)
+            raise UserError(CHANGED)
         segments = {}
         for finding, (box, mask) in zip(self.findings.all_nodules, masks, strict=True):
-            long_axis_end = axial_axes(volume.crop(box), mask).long_ends_lps_mm[0]
-            segments[finding.number] = Segment(box, mask, round(volume.to_index(long_axis_end)[0]))
+            segments[finding.number] = segment_of(volume, box, mask)
         return segments
 
-    def open(self) -> LoadedRevision:
+    def open_stack(self) -> tuple[Series, Stack]:
+        """From the headers alone."""
         found = read_series(self.study_uid, self.images, self.patient)
         if not found:
             raise UserError(PURGED)
         stack = build_stack(found[0], self.findings.part)
-        if not isinstance(stack, Stack) or find_fault(stack):
-            raise UserError(_CHANGED)
+        if not isinstance(stack, Stack) or find_fault(stack) or self.findings.slices not in (None, len(stack.slices)):
+            raise UserError(CHANGED)
+        return found[0], stack
+
+    def open(self) -> LoadedRevision:
+        _, stack = self.open_stack()
         pixels = decode(stack)
-        if pixels.fault or self.findings.slices not in (None, len(stack.slices)):
-            raise UserError(_CHANGED)
+        if pixels.fault:
+            raise UserError(CHANGED)
         volume = Volume(pixels.hu, stack.affine)
         return LoadedRevision(pixels.stack, volume, self.findings.all_nodules, self.segments_on(stack, volume))
 
