@@ -47,7 +47,9 @@ def long_scan(compressed):
     stack = build_stack(study_in(shared("ct/LIDC-IDRI-0350"))[0])
     hu = decode(stack).hu
     step = (len(hu) - 1) / (SLICES - 1)
-    images = phantom.slices(Volume(hu[np.rint(step * np.arange(SLICES)).astype(int)], regrid(stack.affine, (step, 1, 1), 0)))
+    images = phantom.slices(
+        Volume(hu[np.rint(step * np.arange(SLICES)).astype(int)], regrid(stack.affine, (step, 1, 1), 0))
+    )
     for image in images if compressed else ():
         image.compress(uid.JPEGLSLossless, generate_instance_uid=False)
     return images

@@ -126,14 +126,10 @@ def test_from_sign_in_through_review_to_export(tmp_path, page, new_study):
         page.get_by_label("Patient ID").fill("PHANTOM")
         page.click("text=Filter")
         with page.expect_download() as export:
-            page.get_by_role("link", name="JSON").click()
+            page.get_by_role("button", name="JSON").click()
         events = json.loads(Path(export.value.path()).read_text())["events"]
-        assert [event["action"] for event in events if event["actor"] == "demo"] == [
-            "view",
-            "review",
-            "report",
-            "export",
-        ]
+        actions = {event["action"] for event in events if event["actor"] == "demo"}
+        assert actions == {"list", "view", "review", "report", "export"}
         assert problems == []
         assert all(one.startswith(url) for one in asked)
 

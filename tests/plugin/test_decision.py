@@ -62,7 +62,12 @@ CASES = {
     "a late prior": (ANALYSIS, replace(SAME, prior_id=7), ANALYZE),
     "the same prior": (replace(ANALYSIS, prior_id=7), replace(SAME, prior_id=7), KEEP),
     "a prior that has been purged since": (replace(ANALYSIS, prior_id=7), SAME, KEEP),
-    "a late prior after a review": (ANALYSIS, replace(REVIEWED, prior_id=7), KEEP),
+    "a late prior after a review": (ANALYSIS, replace(REVIEWED, prior_id=7), REISSUE),
+    "a prior that was reviewed since": (
+        replace(ANALYSIS, prior_id=7, has_prior_changed=True),
+        replace(SAME, prior_id=7),
+        ANALYZE,
+    ),
     "another patient's prior": (UNLINKED, SAME, ANALYZE),
     "another patient's prior after a review": (UNLINKED, REVIEWED, REISSUE),
     "another patient's prior after the purge": (UNLINKED, None, DROP_COMPARISON),

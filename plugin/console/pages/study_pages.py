@@ -10,18 +10,13 @@ from pulmonode.plugin.config.choices import Settlement, WorklistFilter
 from pulmonode.plugin.console import studies
 from pulmonode.plugin.console.access import Administrator, Anyone, Permission, User, page_for
 from pulmonode.plugin.console.pages.responses import back_to, page
-from pulmonode.plugin.console.pages.templating import templates
 from pulmonode.plugin.console.parameters import MAX_ID, Blank, Id, Text
 from pulmonode.plugin.console.state import AppStateDep
 from pulmonode.plugin.export.mpr import LEVEL_AND_WIDTH_HU
 from pulmonode.plugin.reports.shapes import Chart
 from pulmonode.plugin.workflow.worklist import entry_of, find_study
-from pulmonode.schema.edits import edits_in_words
-from pulmonode.schema.report_text import nodule_text
 
 _PAGE = 50
-
-templates.globals.update(nodule_text=nodule_text, edits_in_words=edits_in_words)
 
 router = APIRouter()
 Viewer = Annotated[User, page_for(Permission.SEE_STUDIES)]

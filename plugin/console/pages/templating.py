@@ -6,6 +6,8 @@ from typing import Any
 
 from pulmonode.dicom_node.identity import spoken_name
 from pulmonode.plugin.reports.templating import environment
+from pulmonode.schema.edits import edits_in_words
+from pulmonode.schema.report_text import nodule_text
 
 STATIC = Path(__file__).with_name("static")
 
@@ -25,3 +27,4 @@ def facts(given: dict[str, Any]) -> list[tuple[str, str]]:
 
 templates = environment(Path(__file__).with_name("templates"))
 templates.filters.update(person=spoken_name, day=day, facts=facts)
+templates.globals.update(nodule_text=nodule_text, edits_in_words=edits_in_words)

@@ -117,6 +117,10 @@ def work_out(
     pictures_follow = False
     match decision:
         case Decision.KEEP:
+            if scan and basis and latest and scan.part != latest.findings.part:
+                # Stray slices or another stack have come, among which the revision could not tell its own.
+                names = [name_in_study(frame.image.path) for frame in scan.stack.slices]
+                basis = replace(basis, images=list(dict.fromkeys(names)))
             return Outcome(decision, basis if scan else None, same_pixels=same_pixels)
         case Decision.ANALYZE:
             assert basis

@@ -105,6 +105,8 @@ class StoredRevision:
         if not found:
             raise UserError(PURGED)
         stack = build_stack(found[0], self.findings.part)
+        if not isinstance(stack, Stack):  # A stack that was sent again without the others has no name.
+            stack = build_stack(found[0])
         if not isinstance(stack, Stack) or find_fault(stack) or self.findings.slices not in (None, len(stack.slices)):
             raise UserError(CHANGED)
         return found[0], stack
