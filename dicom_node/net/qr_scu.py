@@ -10,7 +10,6 @@ from pynetdicom import build_role, evt
 from pynetdicom.association import Association
 
 from pulmonode.dicom_node.net.archive import Find, Matches
-from pulmonode.dicom_node.net.archive import FoundStudy as FoundStudy
 from pulmonode.dicom_node.net.association import BusyError, PeerError, RemoteAE, accepts, check
 from pulmonode.dicom_node.net.find_ranges import Keys
 from pulmonode.dicom_node.net.incoming import Staging

@@ -86,6 +86,8 @@ _READ = _Kind("110103", "R")
 def as_xml(event: Event, ae_title: str) -> bytes:
     """The event's own action is added as a type code, and its number, hash and details as an object."""
     kind = _KINDS.get(event.action, _READ)
+    if event.facts.get("protocol") == "HL7 v2":  # The text has left, and no DICOM instance.
+        kind = _KINDS[Action.EXPORT]
     root = Element("AuditMessage")
     head = _add(
         root,

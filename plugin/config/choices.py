@@ -26,6 +26,7 @@ class Role(StrEnum):
     ADMINISTRATOR = "administrator"
     READER = "reader"
     AUDITOR = "auditor"
+    SENDER = "sender"
 
 
 class ReportName(StrEnum):

@@ -5,11 +5,20 @@ import traceback
 import warnings
 from pathlib import Path
 
-_QUOTING_LIBRARIES = ("pydicom", "pynetdicom", "highdicom")
+_QUOTING_LIBRARIES = (
+    "pydicom",
+    "pynetdicom",
+    "highdicom",
+    "dicomweb_client",
+    "retrying",
+    "urllib3",
+    "python_multipart",
+    "hl7",
+)
 
 
 def silence_libraries() -> None:
-    """The DICOM libraries quote header values in their warnings and logs."""
+    """These libraries quote header values, or URLs that hold them, in their warnings and logs."""
     warnings.simplefilter("ignore")
     for name in _QUOTING_LIBRARIES:
         logger = logging.getLogger(name)

@@ -58,6 +58,8 @@ def disclosure_in(event: Event) -> Disclosure | None:
     if event.outcome != "success" and event.action != Action.QUERY:  # A search that was cut short still lists some.
         return None
     facts = event.facts
+    if facts.get("protocol") == "HL7 v2":
+        return Disclosure(event.address or "", "", "Received the report as an HL7 message")
     if event.action == Action.DELIVER:
         return Disclosure(event.address or "", "", f"Received the result's {_text('kind', facts.get('kind'))}")
     what = _disclosed(event, facts)
@@ -75,6 +77,9 @@ def sentence_for(event: Event) -> str:
     values = defaultdict(lambda: "?", {name: _text(name, value) for name, value in facts.items()})
     pattern = _SENTENCES.get(event.action, event.action.replace("_", " ").capitalize())
     sentence = _disclosed(event, facts) or pattern.format_map(values)
+    way = facts.get("via") or facts.get("protocol")
+    if way and way != "DIMSE":
+        sentence += f", by {way}"
     why = facts.get("why") or facts.get("reason")
     if event.outcome != "success":
         return f"{sentence}. Failure: {why}" if why else f"{sentence}. Failure"

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from threading import Event, Thread
 
@@ -23,6 +23,7 @@ from pulmonode.plugin.workflow.inbound.intake import Intake
 from pulmonode.plugin.workflow.inbound.polling import Poller
 from pulmonode.plugin.workflow.inbound.prefetch import Prefetcher
 from pulmonode.plugin.workflow.inbound.retrievals import Fetcher
+from pulmonode.plugin.workflow.inbound.stow_relay import StowRelay
 from pulmonode.plugin.workflow.outbound.catalogue import Catalogue
 from pulmonode.plugin.workflow.outbound.commitments import ask_due, note_commitment
 from pulmonode.plugin.workflow.outbound.destinations import warn_of_undeliverable
@@ -51,7 +52,8 @@ def run(settings: Settings, stop: Event) -> None:
         parts.enter_context(_audited(database, settings))
         warn_of_undeliverable(database, settings)
 
-        revive_console = parts.enter_context(console_process(database, settings))
+        relay = parts.enter_context(closing(StowRelay()))
+        revive_console = parts.enter_context(console_process(database, settings, relay.console_end))
         supervisor = Supervisor(database, settings)
         parts.callback(supervisor.worker.stop)
         if settings.local_worker:
@@ -65,7 +67,8 @@ def run(settings: Settings, stop: Event) -> None:
         ports = _listen(receiver, settings)
         parts.callback(take_lock(settings.listening_lock_file, 30).release)
 
-        for step, pause_s in [(revive_console, 1), *_steps(database, settings, supervisor, intake)]:
+        take_stow = partial(relay.take_next, intake, policy_of(settings).staging)
+        for step, pause_s in [(revive_console, 1), (take_stow, 0), *_steps(database, settings, supervisor, intake)]:
             thread = Thread(target=_repeat, args=(step, pause_s, stop), daemon=True)
             thread.start()
             parts.callback(thread.join, _STOP_S)

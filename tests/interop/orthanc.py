@@ -3,10 +3,11 @@
 import json
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 from pulmonode.plugin.demo.peers import free_port
-from tests.support import program, wait_for
+from tests.support import missing, program, wait_for
 
 
 class Orthanc:
@@ -45,3 +46,13 @@ class Orthanc:
     def _answers(self):
         with suppress(OSError):
             return self.request("system")
+
+
+class WebOrthanc(Orthanc):
+    """It speaks DICOMweb, and no DIMSE."""
+
+    def __init__(self, folder, **settings):
+        plugin = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
+        plugin.exists() or missing("needs Orthanc's DICOMweb plugin: install the package orthanc-dicomweb")
+        super().__init__(folder, Plugins=[str(plugin)], DicomServerEnabled=False, DefaultEncoding="Utf8", **settings)
+        self.web_url = f"{self.url}/dicom-web"

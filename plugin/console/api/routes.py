@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Query, Request, Response
 from fastapi.responses import FileResponse
 
-from pulmonode.dicom_node.net.qr_scu import FoundStudy
+from pulmonode.dicom_node.net.archive import FoundStudy
 from pulmonode.plugin.audit import Verdict
 from pulmonode.plugin.audit.checkpoint_files import Checkpoint
 from pulmonode.plugin.config.choices import ReportName, Settlement, WorklistFilter

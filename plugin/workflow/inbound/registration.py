@@ -6,9 +6,11 @@ from enum import StrEnum
 from sqlalchemy.orm import Session
 
 from pulmonode.dicom_node.identity import order_of, scanner_of
+from pulmonode.dicom_node.net.peers import Peer
 from pulmonode.dicom_node.net.storage_scp import Arrival
 from pulmonode.dicom_node.series.files import text
 from pulmonode.dicom_node.series.spool import Spool
+from pulmonode.dicom_node.web import WADO
 from pulmonode.plugin import audit
 from pulmonode.plugin.audit import Action, tallies
 from pulmonode.plugin.config.settings import Settings
@@ -108,7 +110,8 @@ def _adopt_if_unasked(session: Session, arrival: Arrival, settings: Settings) ->
     retrieval = holds.retrieval_of(session, arrival.study_uid)
     if not retrieval or retrieval.origin != RetrievalOrigin.PRIOR:
         return
-    is_from_pacs = settings.pacs is not None and settings.pacs.address.ae_title == arrival.caller.ae_title
+    pacs = settings.pacs.address if settings.pacs else None
+    is_from_pacs = arrival.caller.via == WADO or (isinstance(pacs, Peer) and pacs.ae_title == arrival.caller.ae_title)
     if retrieval.state == JobState.DONE or not is_from_pacs:
         holds.adopt(session, retrieval, RetrievalOrigin.POLL, hold=False)
 

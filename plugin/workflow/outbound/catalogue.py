@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, String, cast, func, select, true
 
 from pulmonode.dicom_node.net.association import RemoteAE
+from pulmonode.dicom_node.net.peers import Peer
 from pulmonode.dicom_node.net.qr_scp import CatalogueEntry
 from pulmonode.dicom_node.net.storage_scp import Caller
 from pulmonode.plugin import audit
@@ -72,10 +73,10 @@ class Catalogue:
 
     def link_to(self, ae_title: str) -> RemoteAE | None:
         """Results move only to peers that the settings name."""
-        remotes = self._settings.remotes.values()
-        return next(
-            (link_to(self._settings, remote) for remote in remotes if remote.address.ae_title == ae_title), None
-        )
+        for remote in self._settings.remotes.values():
+            if isinstance(remote.address, Peer) and remote.address.ae_title == ae_title:
+                return link_to(self._settings, remote)
+        return None
 
     def _note(self, action: Action, caller: Caller, entries: list[CatalogueEntry], **detail: Any) -> None:
         """One event for each study that was disclosed, or one without a study if none was."""

@@ -55,6 +55,11 @@ def mark_stored(delivery: Delivery, needs_commitment: bool) -> None:
         delivery.commit_due_at = now()
 
 
+def mark_offered(delivery: Delivery, control_id: str | None) -> None:
+    """An HL7 message is leaving, and may be filed whether or not we hear of it. None says that it was turned down."""
+    delivery.transaction_uid = control_id
+
+
 def wait_out(delivery: Delivery) -> None:
     """The destination is away or busy, which says nothing about this object."""
     delivery.due_at = back_off(delivery.attempts)

@@ -26,6 +26,7 @@ class DestinationStatus:
 
     name: str
     address: str | None
+    protocol: str | None
     tls: bool
     commitment: bool
     waiting: int
@@ -55,7 +56,8 @@ def standings(session: Session, settings: Settings) -> list[DestinationStatus]:
             DestinationStatus(
                 name=name,
                 address=str(destination.address) if destination else None,
-                tls=bool(destination and destination.tls),
+                protocol=destination.protocol if destination else None,
+                tls=bool(destination and destination.is_encrypted),
                 commitment=bool(destination and destination.commitment),
                 waiting=waiting,
                 refused=refused,
@@ -77,7 +79,7 @@ def warn_of_undeliverable(database: Database, settings: Settings) -> None:
 
 def echo(database: Database, settings: Settings, name: str, who: dict[str, Any]) -> str | None:
     """Returns why the destination does not answer, if it does not."""
-    why = transport_to(settings, _named(settings, name)).echo()
+    why = transport_to(database, settings, _named(settings, name)).echo()
     with database.write() as session:
         audit.record(session, Action.ECHO, ok=why is None, destination=name, why=why, **who)
     return why

@@ -4,8 +4,8 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 
 from pulmonode.dicom_node.net import storage_scu
-from pulmonode.dicom_node.net.association import BusyError, PeerError, RemoteAE, UnreachableError
-from pulmonode.plugin.workflow.outbound.transport import Answer, Outcome, OutgoingObject
+from pulmonode.dicom_node.net.association import PeerError, RemoteAE
+from pulmonode.plugin.workflow.outbound.transport import Outcome, OutgoingObject, outcome_of
 
 
 class DimseTransport:
@@ -14,8 +14,7 @@ class DimseTransport:
 
     def send(self, objects: Sequence[OutgoingObject]) -> Generator[Outcome, None, None]:
         with closing(storage_scu.send([(item.path, item.sop_class_uid) for item in objects], self._remote)) as errors:
-            for error in errors:
-                yield Outcome(_answer_for(error), str(error)) if error else Outcome(Answer.STORED)
+            yield from map(outcome_of, errors)
 
     def echo(self) -> str | None:
         try:
@@ -23,9 +22,3 @@ class DimseTransport:
         except PeerError as error:
             return str(error)
         return None
-
-
-def _answer_for(error: PeerError) -> Answer:
-    if isinstance(error, UnreachableError):
-        return Answer.AWAY
-    return Answer.BUSY if isinstance(error, BusyError) else Answer.REFUSED

@@ -34,7 +34,7 @@ class Outbox:
         self._data_dir = settings.data_dir
         self._name = name
         self._destination = settings.destinations_by_name[name]
-        self._transport = transport or transport_to(settings, self._destination)
+        self._transport = transport or transport_to(database, settings, self._destination)
         self._refused_kinds: set[str] = set()
 
     def deliver_due(self) -> None:
@@ -87,7 +87,9 @@ class Outbox:
 
     def _send(self, batch: Sequence[Delivery], stop_at_refusal: bool) -> list[Answer]:
         """It can stop early, when an optional object is refused."""
-        objects = [OutgoingObject(self._data_dir / sent.object.path, sent.object.sop_class_uid) for sent in batch]
+        objects = [
+            OutgoingObject(self._data_dir / sent.object.path, sent.object.sop_class_uid, sent.id) for sent in batch
+        ]
         unrecorded: list[tuple[Delivery, Outcome]] = []
         answers = []
         with closing(self._transport.send(objects)) as outcomes:
@@ -121,7 +123,7 @@ class Outbox:
                     deliveries.refuse(delivery)
                 else:
                     deliveries.wait_out(delivery)
-                note_outcome(session, Action.DELIVER, delivery, outcome.why)
+                note_outcome(session, Action.DELIVER, delivery, outcome.why, self._destination.protocol)
 
 
 def _is_only_busy_for(delivery: Delivery, outcome: Outcome) -> bool:
@@ -148,7 +150,9 @@ def _note_turnaround(session: Session, revision: Revision) -> None:
         tallies.count_turnaround(session, Milestone.DELIVERY, revision.delivery_s)
 
 
-def note_outcome(session: Session, action: Action, delivery: Delivery, error: str | None) -> None:
+def note_outcome(
+    session: Session, action: Action, delivery: Delivery, error: str | None, protocol: str = "DIMSE"
+) -> None:
     """A failure is audited when it first happens and when its cause changes, not at every retry."""
     if error and error == delivery.error:
         return
@@ -163,6 +167,7 @@ def note_outcome(session: Session, action: Action, delivery: Delivery, error: st
         address=delivery.destination,
         series_uid=item.series_uid,
         model_version=revision.model_version,
+        protocol=protocol,
         kind=item.kind,
         sop_uid=item.sop_uid,
         revision=revision.number,

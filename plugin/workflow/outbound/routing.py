@@ -4,6 +4,7 @@ from pulmonode.plugin.config.settings import Destination, Settings
 from pulmonode.plugin.db.tables import Delivery, ResultObject, Revision
 from pulmonode.plugin.workflow.outbound import deliveries
 from pulmonode.plugin.workflow.outbound.deliveries import NOTE
+from pulmonode.plugin.workflow.outbound.hl7_reports import reports_for
 
 
 def route(revision: Revision, settings: Settings) -> None:
@@ -13,6 +14,12 @@ def route(revision: Revision, settings: Settings) -> None:
     if settings.destinations_by_name and any(item.deliveries for item in revision.objects):
         _cancel_unwanted(revision, settings)
     for name, destination in _destinations_of(revision, settings).items():
+        if destination.is_hl7:
+            if not reports_for(revision, name, destination):
+                continue
+            for delivery in earlier:
+                if delivery.destination == name:  # Arriving late, it would replace this one there.
+                    deliveries.cancel(delivery)
         kinds = settings.kinds_for(destination)
         for item in revision.objects:
             existing = next((delivery for delivery in item.deliveries if delivery.destination == name), None)
@@ -29,7 +36,11 @@ def route_pictures(revision: Revision, settings: Settings) -> None:
     for name, destination in _destinations_of(revision, settings).items():
         kinds = settings.kinds_for(destination)
         for item in revision.objects:
-            if item.kind in kinds and all(delivery.destination != name for delivery in item.deliveries):
+            if (
+                not destination.is_hl7
+                and item.kind in kinds
+                and all(delivery.destination != name for delivery in item.deliveries)
+            ):
                 deliveries.begin(item, name)
 
 

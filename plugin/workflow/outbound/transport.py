@@ -6,11 +6,14 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
 
+from pulmonode.dicom_node.net.association import BusyError, PeerError, UnreachableError
+
 
 @dataclass(frozen=True)
 class OutgoingObject:
     path: Path
     sop_class_uid: str
+    delivery_id: int
 
 
 class Answer(Enum):
@@ -29,6 +32,14 @@ class Outcome:
 
     answer: Answer
     why: str | None = None
+
+
+def outcome_of(error: PeerError | None) -> Outcome:
+    if not error:
+        return Outcome(Answer.STORED)
+    if isinstance(error, UnreachableError):
+        return Outcome(Answer.AWAY, str(error))
+    return Outcome(Answer.BUSY if isinstance(error, BusyError) else Answer.REFUSED, str(error))
 
 
 class Transport(Protocol):
