@@ -19,6 +19,8 @@ from pulmonode.plugin.db.tables import Account, Token
 
 _LINK_LIFE = timedelta(days=1)
 _MAX_TOKEN_DAYS = 3650
+MAX_PROVIDED_TOKEN_DAYS = 7
+"""For an account of the sign-on provider, which does not tell us when its owner has left."""
 
 
 def link(url: str, secret: str) -> str:
@@ -58,7 +60,7 @@ def create(session: Session, name: str, roles: Collection[Role], **who: Any) -> 
     tokens.revoke_set_up_link(session)
     account = Account(name=name, roles=sorted(set(roles)), disabled=False)
     session.add(account)
-    _note(session, account, "created", **who)
+    note(session, account, "created", **who)
     return account
 
 
@@ -66,13 +68,17 @@ def invite(session: Session, account: Account, **who: Any) -> str:
     """The secret of a link with which the user sets a password. It replaces any earlier link."""
     if account.disabled:
         raise FieldError("disabled", f"{account.name} is disabled: enable the account first")
-    _note(session, account, "invited", **who)
+    if account.subject:
+        raise FieldError("roles", f"{account.name} signs in through the provider, and has no password here")
+    note(session, account, "invited", **who)
     tokens.revoke(session, account, Kind.LINK)
     return tokens.issue(session, account, Kind.LINK, _LINK_LIFE)
 
 
 def change(session: Session, account: Account, roles: Collection[str], disabled: bool, **who: Any) -> None:
-    if not roles and not disabled:
+    if account.subject:  # Its roles are the provider's to give.
+        roles = account.roles
+    elif not roles and not disabled:
         raise FieldError("roles", "give the user at least one role, or disable the account")
     was_administrator = _administers(account)
     account.roles = sorted(set(roles))
@@ -81,14 +87,14 @@ def change(session: Session, account: Account, roles: Collection[str], disabled:
         raise FieldError("roles", "that would leave no administrator")
     if disabled:
         tokens.revoke(session, account, *Kind)
-    _note(session, account, "disabled" if disabled else "changed", **who)
+    note(session, account, "disabled" if disabled else "changed", **who)
 
 
 def set_password(session: Session, account: Account, password_hash: str, **who: Any) -> None:
     """It signs the user out everywhere. API tokens end with the password under which they could have been made."""
     ended = tokens.api_tokens(session, account.name) if account.password_hash else []
     account.password_hash = password_hash
-    _note(session, account, "password set", tokens_revoked=[token.label for token in ended], **who)
+    note(session, account, "password set", tokens_revoked=[token.label for token in ended], **who)
     for token in ended:
         session.delete(token)
     tokens.revoke(session, account, Kind.LINK, Kind.SESSION)
@@ -101,23 +107,27 @@ def add_api_token(session: Session, account: Account, label: str, roles: Collect
         raise FieldError("label", "a token needs a name of 1 to 64 characters")
     if not 1 <= days <= _MAX_TOKEN_DAYS:
         raise FieldError("days", f"a token lasts 1 to {_MAX_TOKEN_DAYS} days")
+    if account.subject and days > MAX_PROVIDED_TOKEN_DAYS:
+        raise FieldError(
+            "days", f"with single sign-on, at most {MAX_PROVIDED_TOKEN_DAYS} days: give a program a local account"
+        )
     if account.disabled:
         raise FieldError("roles", f"{account.name} is disabled")
     if lacking := set(roles) - set(account.roles):
         raise FieldError("roles", f"{account.name} is no {' or '.join(sorted(lacking))}, so the token cannot be")
-    _note(session, account, "token added", label=label, token_roles=sorted(roles), **who)
+    note(session, account, "token added", label=label, token_roles=sorted(roles), **who)
     return tokens.issue(session, account, Kind.API, timedelta(days), label, roles)
 
 
 def revoke_api_token(session: Session, token: Token, **who: Any) -> None:
     assert token.account
     session.delete(token)
-    _note(session, token.account, "token revoked", label=token.label, **who)
+    note(session, token.account, "token revoked", label=token.label, **who)
 
 
 def _administers(account: Account) -> bool:
     return Role.ADMINISTRATOR in account.roles and not account.disabled
 
 
-def _note(session: Session, account: Account, what: str, **detail: Any) -> None:
+def note(session: Session, account: Account, what: str, **detail: Any) -> None:
     audit.record(session, Action.ACCOUNT, user=account.name, what=what, roles=account.roles, **detail)

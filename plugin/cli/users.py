@@ -6,7 +6,7 @@ import typer
 
 from pulmonode.plugin.cli.common import Config, DataDir, actor, opened, print_table
 from pulmonode.plugin.config.choices import Role
-from pulmonode.plugin.config.errors import NotFoundError
+from pulmonode.plugin.config.errors import NotFoundError, UserError
 
 app = typer.Typer(help="List and invite the console's users, and manage API tokens.", no_args_is_help=True)
 
@@ -36,6 +36,19 @@ def invite(name: str, roles: Roles = None, data_dir: DataDir = None, config: Con
         account = account or accounts.create(session, name, roles or [], **actor())
         link = accounts.link(settings.console_url, accounts.invite(session, account, **actor()))
     print(link)
+
+
+@app.command("hand-over")
+def hand_over(name: str, data_dir: DataDir = None, config: Config = None) -> None:
+    """Give an account to the person whom the sign-on provider knows by that name. Its password and tokens end."""
+    from pulmonode.plugin.auth import accounts, sign_on
+
+    settings, database = opened(config, data_dir)
+    if not settings.sign_on:
+        raise UserError("there is no provider: give --config with a [sign_on] section")
+    with database.write() as session:
+        sign_on.hand_over(session, accounts.existing(session, name), **actor())
+    print(f"{name} now signs in through the provider.")
 
 
 @app.command()

@@ -14,7 +14,9 @@ from pulmonode.plugin.audit import Action
 from pulmonode.plugin.auth import tokens
 from pulmonode.plugin.auth.tokens import Kind
 from pulmonode.plugin.config.choices import ReportName, Role
+from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.console.state import AppState, AppStateDep
+from pulmonode.plugin.db.tables import Account
 
 
 class Permission(Enum):
@@ -23,6 +25,7 @@ class Permission(Enum):
     SEE_STUDIES = "see studies", Role.ADMINISTRATOR, Role.READER
     REVIEW = "review", Role.READER
     FETCH = "search the PACS", Role.ADMINISTRATOR, Role.READER
+    SEND_IMAGES = "send images", Role.ADMINISTRATOR, Role.SENDER
     ADMINISTER = "administer", Role.ADMINISTRATOR
     AUDIT = "read the audit log", Role.ADMINISTRATOR, Role.AUDITOR
     SEE_OPERATIONS = "see the operations report", Role.ADMINISTRATOR, Role.AUDITOR
@@ -69,10 +72,15 @@ def address_of(request: Request) -> str:
 def _signed_in(request: Request, site: AppStateDep) -> User:
     with site.database.read() as session:
         token = tokens.token_of(session, request.session.get("secret", ""), Kind.SESSION)
-        if not token or not token.account:
+        if not token or not token.account or not _may_sign_in(token.account, site.settings):
             raise SignInError
         request.state.user = user = User(token.account.name, frozenset(token.account.roles), address_of(request))
     return user
+
+
+def _may_sign_in(account: Account, settings: Settings) -> bool:
+    """Switching a way in off also ends the sign-ins that came by it."""
+    return settings.sign_on is not None if account.subject else settings.takes_passwords
 
 
 def _bearer(

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def console_process(database: Database, settings: Settings) -> Iterator[Callable[[], None]]:
+def console_process(database: Database, settings: Settings, relay: socket.socket) -> Iterator[Callable[[], None]]:
     """Yields the step that starts it again if it has ended. The port stays open meanwhile, so requests only wait."""
     if not settings.console.enabled:
         yield lambda: None
@@ -26,7 +26,7 @@ def console_process(database: Database, settings: Settings) -> Iterator[Callable
     with _listen(settings) as listener:
         url = settings.console.url_for(listener.getsockname()[1])
         settings.url_file.write_text(url)
-        child = Child("console", "pulmonode.plugin.console", settings, listener.fileno())
+        child = Child("console", "pulmonode.plugin.console", settings, listener.fileno(), relay.fileno())
 
         def revive() -> None:
             if child.reap() is not None:
@@ -35,7 +35,7 @@ def console_process(database: Database, settings: Settings) -> Iterator[Callable
         child.start()
         log.info("the console is at %s", url)
         with database.write() as session:
-            if secret := accounts.offer_set_up(session):
+            if settings.takes_passwords and (secret := accounts.offer_set_up(session)):
                 log.info("create its first account at %s (the link works once)", accounts.link(url, secret))
         try:
             yield revive

@@ -27,6 +27,7 @@ Field = Annotated[str, Form()]
 
 def authenticate(request: Request, site: AppState, name: str, password: str) -> Account:
     """The account whose password it is. A failure is audited."""
+    _check_local_accounts(site)
     with site.database.read() as session:
         account = accounts.named(session, name)
     # What was typed as a name may be a password, so only a known name is recorded.
@@ -55,8 +56,8 @@ def onward(asked: str) -> str:
 
 
 @router.get("/sign-in")
-def form(request: Request) -> Response:
-    return page(request, "sign_in.html", problem=None, name="")
+def form(request: Request, site: AppStateDep) -> Response:
+    return page(request, "sign_in.html", settings=site.settings, problem=None, name="")
 
 
 @router.post("/sign-in")
@@ -64,7 +65,9 @@ def sign_in(request: Request, site: AppStateDep, name: Annotated[Text, Form()] =
     try:
         account = authenticate(request, site, name, password)
     except HTTPException as refusal:
-        return page(request, "sign_in.html", refusal.status_code, problem=refusal.detail, name=name)
+        return page(
+            request, "sign_in.html", refusal.status_code, settings=site.settings, problem=refusal.detail, name=name
+        )
     with site.database.write() as session:
         begin(request, site, session, session.get_one(Account, account.id))
     return back_to(request, onward(request.query_params.get("next", "")))
@@ -77,6 +80,7 @@ def sign_out(request: Request, site: AppStateDep, user: Anyone) -> Response:
             session.delete(token)
         audit.record(session, Action.SIGN_OUT, **user.who)
     request.session.clear()
+    request.session["signed_out"] = True  # The provider must then ask who is there: workstations are shared.
     return back_to(request, "/sign-in")
 
 
@@ -94,6 +98,7 @@ def accept(
     password: Field = "",
     again: Field = "",
 ) -> Response:
+    _check_local_accounts(site)
     with site.database.read() as session:
         _link(session, secret)
     try:
@@ -115,19 +120,25 @@ def new_password(password: str, again: str) -> str:
     return passwords.hashed(password)
 
 
-def begin(request: Request, site: AppState, session: Session, account: Account) -> None:
+def begin(request: Request, site: AppState, session: Session, account: Account, via: str = "password") -> None:
     """The cookie holds a secret that the database knows, so a sign-in can be ended from here."""
     request.session.clear()
     life = timedelta(hours=site.settings.console.session_hours)
     request.session["secret"] = tokens.issue(session, account, Kind.SESSION, life)
-    audit.record(session, Action.SIGN_IN, actor=account.name, address=address_of(request))
+    audit.record(session, Action.SIGN_IN, actor=account.name, address=address_of(request), via=via)
 
 
 def _welcome(request: Request, site: AppState, secret: str, refusal: Refusal, name: str = "") -> Response:
+    _check_local_accounts(site)
     with site.database.read() as session:
         invited = _link(session, secret).account
     values: dict[str, Any] = {"invited": invited, "name": name, "refusal": refusal, "shortest": passwords.MIN_LENGTH}
     return page(request, "welcome.html", 400 if refusal.error else 200, **values)
+
+
+def _check_local_accounts(site: AppState) -> None:
+    if not site.settings.takes_passwords:
+        raise HTTPException(403, "local accounts are switched off: use single sign-on")
 
 
 def _link(session: Session, secret: str) -> Token:

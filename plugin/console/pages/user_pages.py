@@ -139,6 +139,8 @@ def _revoke(request: Request, site: AppState, user: User, handle: str, owner: st
 
 
 def _show_link(request: Request, site: AppState, name: str, secret: str) -> Response:
+    if not site.settings.takes_passwords:
+        return back_to(request, "/users", f"Local accounts are off, so {name} can act only through an API token.")
     message = f"Give {name} this link to set a password. It works once, for a day."
     return back_to(request, "/users", message, secret=accounts.link(site.settings.console_url, secret))
 
@@ -152,5 +154,7 @@ def _users(request: Request, site: AppState, refusal: Refusal) -> Response:
 def _account(request: Request, site: AppState, user: User, refusal: Refusal) -> Response:
     with site.database.read() as session:
         api_tokens = tokens.api_tokens(session, user.name)
+        is_local = accounts.existing(session, user.name).subject is None
     values: dict[str, Any] = {"routes": request.app.openapi()["paths"], "shortest": passwords.MIN_LENGTH}
+    values |= {"is_local": is_local, "days": 365 if is_local else accounts.MAX_PROVIDED_TOKEN_DAYS}
     return page(request, "account.html", 400 if refusal.error else 200, tokens=api_tokens, refusal=refusal, **values)

@@ -17,10 +17,12 @@ class Account(Base):
     roles: Mapped[list[str]]
     password_hash: Mapped[str | None]
     disabled: Mapped[bool] = mapped_column(default=False)
+    subject: Mapped[str | None] = mapped_column(index=True, unique=True)
+    """Who it is at the sign-on provider. A local account has none."""
 
     @property
     def state(self) -> str:
-        return "disabled" if self.disabled else "active" if self.password_hash else "invited"
+        return "disabled" if self.disabled else "active" if self.password_hash or self.subject else "invited"
 
     @property
     def standing(self) -> str:

@@ -27,6 +27,7 @@ class Delivery(Base):
     """One object for one destination. `due_at` is when to send it, and `commit_due_at` when to ask for commitment.
 
     `attempts` counts every try, and `refusals` those in which the destination was there and did not take the object.
+    `transaction_uid` is that of a commitment request, or the control ID of an HL7 message that has left.
     """
 
     __tablename__ = "delivery"
