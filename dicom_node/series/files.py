@@ -3,14 +3,21 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
+from numpy.typing import NDArray
 from pydicom import Dataset, dcmread, uid
+from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.multival import MultiValue
+from pydicom.tag import BaseTag, Tag
+from pydicom.valuerep import STR_VR
 
 from pulmonode.schema.reasons import NotAnalyzed, Reason
 from pulmonode.schema.trouble import trouble_of
@@ -20,6 +27,10 @@ NOT_DICOM = NotAnalyzed(Reason.NOT_CT, "not DICOM")
 # Old archives leave out the preamble, and begin with a tag or with the network command that brought the image.
 _BARE_STARTS = (b"\x02\x00", b"\x08\x00", b"\0\0\0\0\x04\0\0\0", b"\0\0\x02\0\x1a\0\0\0")
 _UID_KEYWORDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
+_USUAL_HEADER_BYTES = 1 << 15
+_PIXEL_DATA_STARTS = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")
+_SHORT_VALUE_BYTES = 256
+_ESCAPE = b"\x1b"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +43,13 @@ class Image:
     stamp: tuple[int, int]
     inflated: bytes | None = None
     """The data set of a deflated file, which cannot be read from the middle."""
+    decoded: dict[int, NDArray[np.int16]] = field(default_factory=dict, repr=False)
+    """By their index, the frames that were decoded ahead and have not been used yet."""
+
+    @property
+    def is_unchanged(self) -> bool:
+        status = self.path.stat()
+        return (status.st_ino, status.st_mtime_ns) == self.stamp
 
     @contextmanager
     def at_pixels(self) -> Iterator[tuple[BinaryIO, Dataset]]:
@@ -73,7 +91,47 @@ def value(header: Dataset, keyword: str) -> Any:
 
 
 def text(header: Dataset, keyword: str) -> str:
-    found = value(header, keyword)
+    tag, is_plain = _look_up(keyword)
+    element = header.get_item(tag, keep_deferred=True)
+    if element is None:
+        return ""
+    if is_plain and isinstance(element, RawDataElement) and _reads_alike_everywhere(element.value):
+        return _converted(int(tag), element.VR, element.value, element.is_little_endian)
+    return _joined(value(header, keyword))
+
+
+def tag_of(keyword: str) -> BaseTag:
+    return _look_up(keyword)[0]
+
+
+@cache
+def _look_up(keyword: str) -> tuple[BaseTag, bool]:
+    """The tag, and whether its values can be converted without the rest of their header."""
+    tag = Tag(keyword)
+    return tag, dictionary_VR(tag) in (*STR_VR, "US")
+
+
+def _reads_alike_everywhere(written: bytes | None) -> bool:
+    """In any character set."""
+    return (
+        isinstance(written, bytes)
+        and len(written) <= _SHORT_VALUE_BYTES
+        and written.isascii()
+        and _ESCAPE not in written
+    )
+
+
+@lru_cache(maxsize=256)
+def _converted(tag: int, vr: str | None, written: bytes, is_little_endian: bool) -> str:
+    """The slices of a series repeat nearly every value, and pydicom's conversion is slow."""
+    raw = RawDataElement(BaseTag(tag), vr, len(written), written, 0, vr is None, is_little_endian)
+    try:
+        return _joined(convert_raw_data_element(raw).value)
+    except Exception:  # As in `value`.
+        return ""
+
+
+def _joined(found: Any) -> str:
     parts = found if isinstance(found, MultiValue | list) else [found]
     return "\\".join(str(part).replace("\0", "").strip() for part in parts if part is not None)
 
@@ -144,6 +202,14 @@ def _sop_class(header: Dataset) -> uid.UID:
 
 
 def _parse(path: Path, file: BinaryIO) -> Image:
+    file.seek(0)
+    start = file.read(_USUAL_HEADER_BYTES)
+    # From memory, since on a file the parser makes a system call for each element.
+    with suppress(Exception), BytesIO(start) as buffer:  # A longer header breaks off, and is read from the file.
+        header = dcmread(buffer, stop_before_pixels=True, force=True)
+        if header.buffer is buffer and start.startswith(_PIXEL_DATA_STARTS, buffer.tell()):
+            header.buffer = None
+            return Image(path, header, buffer.tell(), _stamp(file))
     file.seek(0)
     header = dcmread(file, stop_before_pixels=True, force=True)
     if text(header.file_meta, "TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:

@@ -40,6 +40,8 @@ class Attributes:
     groups: list[Dataset]
 
     def text(self, keyword: str) -> str:
+        if not self.groups:
+            return text(self.header, keyword)
         return next(filter(None, (text(holder, keyword) for holder in self._holders(keyword))), "")
 
     def numbers(self, keyword: str, count: int = 1) -> Floats | None:

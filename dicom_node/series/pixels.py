@@ -18,6 +18,8 @@ from pulmonode.dicom_node.series.stack import Stack
 from pulmonode.schema.reasons import NotAnalyzed, Reason
 from pulmonode.schema.trouble import trouble_of
 
+MAX_PIXELS_AHEAD = 800 * 512**2
+"""How much of a study may be decoded before it is analysed."""
 _THREADS = min(len(os.sched_getaffinity(0)), 16)
 _THUMBNAIL_PIXELS = 128
 _BANDS = 8
@@ -81,6 +83,9 @@ def decode(stack: Stack) -> Pixels:
 
 def decode_slice(frame: Frame) -> Plane | str:
     """The slice in HU, or why it cannot be decoded."""
+    ahead = frame.image.decoded.pop(frame.index, None)
+    if ahead is not None:
+        return ahead
     try:
         return to_hu(read_stored(frame), frame)
     except UndecodableFrame as error:
@@ -89,6 +94,13 @@ def decode_slice(frame: Frame) -> Plane | str:
         if trouble_of(error):
             raise
         return "the data is damaged"
+
+
+def decode_ahead(frame: Frame) -> None:
+    """Keep the slice with its image, until `decode_slice` is next asked for it."""
+    plane = decode_slice(frame)
+    if not isinstance(plane, str):
+        frame.image.decoded[frame.index] = plane
 
 
 def is_lossy(stack: Stack) -> bool:

@@ -55,7 +55,7 @@ class Spool:
         return self.root / name_for(study_uid)
 
     def files(self, study_uid: str, series_uid: str) -> list[Path]:
-        return sorted((self.folder(study_uid) / name_for(series_uid)).glob("*.dcm"))
+        return sorted((self.folder(study_uid) / name_for(series_uid)).glob("*.dcm"), key=str)
 
     def holds(self, study_uid: str, series_uid: str, sop_uids: Iterable[str]) -> int:
         """How many of these instances are here."""
