@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+from contextlib import ExitStack
 
 from sqlalchemy import text
 
@@ -45,7 +47,10 @@ class Service:
     def __enter__(self):
         starts = self.log.read_text().count("is listening")
         self.start()
-        wait_for(lambda: self.log.read_text().count("is listening") > starts or self.process.poll() is not None)
+        with ExitStack() as unless_ready:
+            unless_ready.callback(self.process.kill)
+            wait_for(lambda: self.log.read_text().count("is listening") > starts or self.process.poll() is not None)
+            unless_ready.pop_all()
         assert self.process.poll() is None, self.log.read_text()
         return self
 
@@ -57,6 +62,9 @@ class Service:
 
     def cli(self, *words, ok=(0,)):
         return run(*PULMONODE, *words, *self.options, ok=ok)
+
+    def worker_pid(self):
+        return int(re.findall(r"worker (\d+) runs", self.log.read_text())[-1])
 
     def push(self, images):
         push(images, {(image.SOPClassUID, image.file_meta.TransferSyntaxUID) for image in images}, self.port)

@@ -36,9 +36,12 @@ class SteppedService(Service):
         self.receiver.stop()
         self.idle_clock.stop()
 
+    def await_release(self, still_open=0):
+        wait_for(lambda: len(self.receiver._ae.active_associations) <= still_open)
+
     def wait(self, seconds, still_open=0):
         """Let time pass, once all but so many associations have ended, and do all that is then due."""
-        wait_for(lambda: len(self.receiver._ae.active_associations) <= still_open)
+        self.await_release(still_open)
         self.clock.advance(seconds)
         self.intake.close_idle()
         runner = Runner(self.database, self.settings, self.analyzer)

@@ -63,7 +63,10 @@ class Analyzer:
         """Find, measure and compare the nodules. `tracked` are those of an earlier revision of the same study."""
         nodules = []
         segments = {}
-        for number, nodule in enumerate(self.pipeline.nodules(scan.source, scan.chest, self.min_score, timer), 1):
+        found = scan.nodules
+        if found is None:
+            found = self.pipeline.nodules(scan.source, scan.chest, self.min_score, timer)
+        for number, nodule in enumerate(found, 1):
             finding, segments[number] = pointing.as_finding(self.pipeline, scan, nodule)
             nodules.append(replace(finding, number=number))
         warnings = scan.warnings

@@ -12,6 +12,7 @@ from scipy import ndimage
 from pulmonode.dicom_node.identity import PatientIdentity
 from pulmonode.models.imaging.lungs import Chest, prepare
 from pulmonode.models.imaging.volume import Volume
+from pulmonode.models.pipeline import Nodule
 from pulmonode.models.timing import Timer
 from pulmonode.schema.findings import Provenance
 from pulmonode.schema.reasons import NotAnalyzed, Reason
@@ -48,6 +49,8 @@ class Scan:
     """DICOM's letter."""
     descriptions: Sequence[str] = ("",)
     """What the exam was called. A guidance rule is chosen by it."""
+    nodules: list[Nodule] | None = None
+    """What the networks found in it, if they have run ahead of the analysis."""
 
     @cached_property
     def lungs_whole(self) -> bool:

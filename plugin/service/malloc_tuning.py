@@ -3,6 +3,8 @@
 import ctypes
 import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _TRIM_THRESHOLD = -1
 _MMAP_THRESHOLD = -3
@@ -32,6 +34,17 @@ def reuse_memory(keep_bytes: int = 1 << 30) -> None:
 def settle() -> None:
     """Call once all is loaded, or each full collection walks through every library, for up to a tenth of a second."""
     gc.freeze()
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """For importing the libraries and loading the model, of which the search for garbage would take a fifth."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        settle()
+        gc.enable()
 
 
 def hand_back() -> None:

@@ -22,7 +22,8 @@ class Supervisor:
         self._is_only_worker = not settings.broker_url
         self.worker = Child("worker", worker.__name__, settings)
         shutil.rmtree(settings.broker_dir, ignore_errors=True)
-        self.dispatcher = Dispatcher(database, settings.lease_s, partial(wake_worker, celery_app(settings)))
+        wake = partial(wake_worker, celery_app(settings))
+        self.dispatcher = Dispatcher(database, settings.lease_s, wake, reads_ahead=self._is_only_worker)
 
     def start_worker(self) -> None:
         """Returns once the models are loaded."""

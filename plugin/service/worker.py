@@ -28,10 +28,15 @@ def work(
     settings: Settings, database: Database, restart: Callable[[], object], ready: Callable[[], None] = lambda: None
 ) -> None:
     """Load the models once, and run jobs until the process ends. `restart` has it replaced by a fresh one."""
-    import torch
+    malloc_tuning.reuse_memory()
+    with malloc_tuning.loading():
+        import torch
 
-    from pulmonode.plugin.analysis.analyzer import load_analyzer
-    from pulmonode.plugin.workflow.results.runner import Runner
+        from pulmonode.plugin.analysis.analyzer import load_analyzer
+        from pulmonode.plugin.workflow.results.runner import Runner
+
+        analyzer = load_analyzer(settings)
+    reads_ahead = not settings.broker_url  # Of several workers, none knows that the job will be its own.
 
     def recover(trouble: Trouble) -> None:
         if trouble is Trouble.GPU_FAILING:  # A CUDA context stays dead for as long as its process lives.
@@ -44,16 +49,14 @@ def work(
 
     def run_next_job() -> None:
         try:
-            if runner.run_next():
+            has_run = runner.read_ahead_and_run() if reads_ahead else runner.run_next()
+            if has_run:
                 malloc_tuning.hand_back()
-                if database.has(jobs.QUEUED):
+                if database.has(jobs.QUEUED) or (reads_ahead and database.has(jobs.ARRIVING)):
                     wake_worker(app)
         except Exception as error:  # The database or the broker is away. The service sends another message.
             log.error("no further job could be taken: %s", describe(error))
 
-    malloc_tuning.reuse_memory()
-    analyzer = load_analyzer(settings)
-    malloc_tuning.settle()
     runner = Runner(database, settings, analyzer, recover)
     app = celery_app(settings)
     app.task(name=TASK)(run_next_job)

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import traceback
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,8 @@ if any(word.endswith("worker") for word in sys.orig_argv):
     find_nodules, fault_file, faults = Pipeline.nodules, Path(os.environ["WORKER_FAULT_FILE"]), set()
 
     def nodules(*arguments, **options):
+        if fault_file.exists() and any(frame.name == "take_turn" for frame in traceback.extract_stack()):
+            raise RuntimeError("the fault is meant for the job, so the analysis must not be done ahead of it")
         with suppress(FileNotFoundError):
             faults.add(fault_file.read_text())
             fault_file.unlink()

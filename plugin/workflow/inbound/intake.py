@@ -18,12 +18,14 @@ from pulmonode.plugin import audit
 from pulmonode.plugin.audit import Action
 from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import Settings
+from pulmonode.plugin.db.clock import later
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import SeriesRow
 from pulmonode.plugin.workflow.inbound import registration
 from pulmonode.plugin.workflow.inbound.registration import Ending
 
 _REPEAT_S = 60  # A caller that is turned away for the same reason is audited once in this time.
+_HEAD_START_S = 3
 
 _Label = tuple[str, ...]
 """An image's identity as it is written. It is compared for every image, and parsed only when it changes."""
@@ -44,6 +46,7 @@ class _Transfer:
     writing: int = 0
     instances: int = 0
     aborted: bool = False
+    is_release_noted: bool = False
 
     @property
     def ending(self) -> Ending:
@@ -114,6 +117,8 @@ class Intake:
                 patience_s = self._settings.quiet_s if transfer.associations else self._settings.settle_s
                 if not transfer.writing and idle_s >= patience_s:
                     self._close(transfer, idle_s)
+                elif transfer.ending is Ending.RELEASED and idle_s >= patience_s - _HEAD_START_S:
+                    self._note_release(transfer, idle_s)
 
     def _store(self, arrival: Arrival) -> None:
         label = _label_of(arrival.header)
@@ -151,6 +156,13 @@ class Intake:
             series_id = registration.open_series(session, arrival, self._settings).id
         running = (transfer for transfer in self._transfers.values() if transfer.series_id == series_id)
         return next(running, None) or _Transfer(series_id, arrival.study_uid, arrival.caller.via)
+
+    def _note_release(self, transfer: _Transfer, idle_s: float) -> None:
+        """Let a worker that reads ahead begin the analysis. Only once, as some senders release after each image."""
+        if not transfer.is_release_noted:
+            transfer.is_release_noted = True
+            with self._database.write() as session:
+                session.get_one(SeriesRow, transfer.series_id).received_at = later(-idle_s)
 
     def _close(self, transfer: _Transfer, idle_s: float) -> None:
         with self._database.write() as session:

@@ -16,13 +16,20 @@ class Dispatcher:
     As a broker can lose them all, one more goes in each lease for as long as jobs are queued.
     """
 
-    def __init__(self, database: Database, lease_s: float, wake_worker: Callable[[], None]) -> None:
+    def __init__(
+        self, database: Database, lease_s: float, wake_worker: Callable[[], None], reads_ahead: bool = False
+    ) -> None:
+        """A worker that `reads_ahead` is also woken when a study begins to arrive."""
         self._database = database
         self._lease_s = lease_s
         self._wake_worker = wake_worker
         self._woken_at = datetime.min
+        self._reads_ahead = reads_ahead
+        self._arriving: set[int] = set()
 
     def sweep(self) -> None:
+        if self._reads_ahead:
+            self._announce_arrivals()
         wake_ups = 0
         if self._database.has(jobs.due()):
             with self._database.write() as session:
@@ -38,3 +45,10 @@ class Dispatcher:
     def remind_soon(self) -> None:
         """For when messages are known to be lost."""
         self._woken_at = datetime.min
+
+    def _announce_arrivals(self) -> None:
+        announced = self._arriving
+        with self._database.read() as session:
+            self._arriving = set(session.scalars(jobs.ARRIVING))
+        if self._arriving - announced:
+            self._wake_worker()

@@ -16,6 +16,7 @@ from pulmonode.schema.trouble import Trouble
 
 MAX_ATTEMPTS = 5  # A sound job is also hit by restarts and kills that it did not cause.
 QUEUED = select(Job).where(Job.state == JobState.QUEUED)
+ARRIVING = select(SeriesRow.study_id).where(SeriesRow.receiving, SeriesRow.is_ct)
 UNFINISHED = Job.state.in_([JobState.WAITING, JobState.QUEUED, JobState.RUNNING])
 
 _LIVE_DAYS = 7
@@ -44,6 +45,11 @@ def due() -> Select[Job]:
     return select(Job).join(Study).where(_is_due())
 
 
+def ready() -> Select[Job]:
+    """Jobs that a worker may claim."""
+    return select(Job).join(Study).where(UNFINISHED, (Job.state == JobState.QUEUED) | _is_due())
+
+
 def _is_due() -> ColumnElement[bool]:
     receiving = (
         select(SeriesRow.id).where(SeriesRow.study_id == Job.study_id, SeriesRow.receiving, SeriesRow.is_ct).exists()
@@ -66,10 +72,10 @@ def backlog(session: Session) -> int:
 
 def mark_queued(session: Session) -> int:
     """Queue the jobs that are due, and say how many they are."""
-    ready = session.scalars(due()).all()
-    for job in ready:
+    due_jobs = session.scalars(due()).all()
+    for job in due_jobs:
         _enter(job, JobState.QUEUED, job.due_at)
-    return len(ready)
+    return len(due_jobs)
 
 
 def requeue_all(session: Session) -> None:
@@ -80,8 +86,7 @@ def requeue_all(session: Session) -> None:
 
 def claim_next(session: Session, lease_s: float) -> Job | None:
     """Take the most urgent job, and of those the one that has waited longest. It may have fallen due just now."""
-    ready = select(Job).join(Study).where(UNFINISHED, (Job.state == JobState.QUEUED) | _is_due())
-    with_origin = ready.outerjoin(Retrieval, Retrieval.study_uid == Study.uid)
+    with_origin = ready().outerjoin(Retrieval, Retrieval.study_uid == Study.uid)
     job = session.scalar(with_origin.order_by(_urgency(), Job.due_at, Job.id).limit(1))
     if job:
         _enter(job, JobState.RUNNING, later(lease_s))

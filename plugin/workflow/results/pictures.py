@@ -15,7 +15,7 @@ from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.tables import Pictures, Revision
 from pulmonode.plugin.export.outputs import Result, written_pictures
 from pulmonode.plugin.workflow.results import result_files
-from pulmonode.plugin.workflow.results.revisions import _object_row
+from pulmonode.plugin.workflow.results.revisions import object_row
 from pulmonode.plugin.workflow.results.stored import StoredRevision
 from pulmonode.schema.outputs import Output
 
@@ -54,7 +54,7 @@ def record(session: Session, revision: Revision, drawn: Result | None, settings:
     if not drawn or not drawn.objects:
         revision.pictures = None
         return
-    revision.objects += [_object_row(revision.study, drawn, encoded, settings) for encoded in drawn.objects]
+    revision.objects += [object_row(revision.study, drawn, encoded, settings) for encoded in drawn.objects]
     revision.pictures = Pictures.DRAWN
     audit.record(
         session,

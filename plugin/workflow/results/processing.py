@@ -4,10 +4,10 @@ import logging
 import time
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
 
 from sqlalchemy.orm import Session
 
+from pulmonode.dicom_node.series.files import Series
 from pulmonode.dicom_node.series.spool import Spool
 from pulmonode.models.timing import Timer
 from pulmonode.plugin import audit
@@ -23,6 +23,7 @@ from pulmonode.plugin.workflow.results.attribution import Attribution, attribute
 from pulmonode.plugin.workflow.results.fingerprints import Fingerprints
 from pulmonode.plugin.workflow.results.outcome import Outcome, work_out
 from pulmonode.plugin.workflow.results.own_images import OwnImages
+from pulmonode.plugin.workflow.results.read_ahead import HeadStart, ReadAhead
 from pulmonode.plugin.workflow.results.received import Received, name_in_study, read_received
 from pulmonode.plugin.workflow.results.reissues import SHARED_UID
 from pulmonode.plugin.workflow.results.snapshot import Snapshot, version_of
@@ -40,10 +41,11 @@ log = logging.getLogger(__name__)
 class StudyProcessor:
     """Rows that share a UID share its files. A job that changes whose they are has every row's job run anew."""
 
-    def __init__(self, database: Database, settings: Settings, analyzer: Analyzer) -> None:
+    def __init__(self, database: Database, settings: Settings, analyzer: Analyzer, read_ahead: ReadAhead) -> None:
         self._database = database
         self._settings = settings
         self._analyzer = analyzer
+        self._read_ahead = read_ahead
         self._spool = Spool(settings.spool_dir)
 
     def process(self, claimed: Job) -> None:
@@ -60,8 +62,9 @@ class StudyProcessor:
             self._wait(claimed, later(_LOOK_AGAIN_S))
             return
 
+        head_start = self._read_ahead.hand_over(study.uid)
         with timer("read"):
-            received = self._read(snapshot)
+            received = self._read(snapshot, head_start)
             # The pixels may be what broke off the earlier attempts.
             attribution = Attribution(current=received) if gave_up else attribute(received, snapshot.corrupt_uids)
         if attribution.is_unfinished and not is_quiet:
@@ -72,7 +75,8 @@ class StudyProcessor:
 
         owners = filing.owners_of(attribution.live, snapshot.studies)
         own = OwnImages.of(study.uid, attribution, {order for order, owner in owners.items() if owner is study})
-        selection = self._select(snapshot, own, timer, gave_up)
+        selection = self._select(snapshot, own, head_start, timer, gave_up)
+        head_start.forget_pixels()
         if not (selection.whole or is_quiet or gave_up):
             self._wait(claimed, claimed.quiet_at, "no series shows the lungs whole yet")
             return
@@ -81,14 +85,15 @@ class StudyProcessor:
             return
 
         outcome = work_out(snapshot, selection, fingerprints, self._analyzer, timer, self._settings)
-        outcome = outcome.with_timings(timer.seconds | {"total": time.perf_counter() - started_s})
+        total_s = timer.seconds.get("total", 0) + time.perf_counter() - started_s  # With the head start's.
+        outcome = outcome.with_timings(timer.seconds | {"total": total_s})
         if self._record(claimed, snapshot, outcome, own, selection, gave_up):
-            log.info("study %d: %s, in %.1f s", study.id, outcome, time.perf_counter() - started_s)
+            log.info("study %d: %s, in %.1f s", study.id, outcome, total_s)
             self._add_pictures(claimed, study.uid, outcome, selection)
         elif outcome.result:
             result_files.discard(outcome.result, study.uid, self._settings)
 
-    def _read(self, snapshot: Snapshot) -> list[Received]:
+    def _read(self, snapshot: Snapshot, head_start: HeadStart) -> list[Received]:
         stand_in = snapshot.study.as_header()
         stand_in.StudyInstanceUID = snapshot.study.uid
         received = []
@@ -98,13 +103,21 @@ class StudyProcessor:
                 paths = [
                     path for path in paths if (name_in_study(path), path.stat().st_mtime_ns) not in snapshot.set_aside
                 ]
-            received += read_received(paths, series_uid, stand_in)
+            received += read_received(paths, series_uid, stand_in, head_start.files)
         return received
 
-    def _select(self, snapshot: Snapshot, own: OwnImages, timer: Timer, gave_up: bool) -> Selection:
+    def _select(
+        self, snapshot: Snapshot, own: OwnImages, head_start: HeadStart, timer: Timer, gave_up: bool
+    ) -> Selection:
         if gave_up:
             return Selection(own.series, None, {series.uid: GAVE_UP for series in own.series})
-        choose = partial(select, timer=timer, rules=self._analyzer.rules, device=self._analyzer.pipeline.device)
+
+        def choose(study: list[Series]) -> Selection:
+            ready = head_start.selection_of(study, timer)
+            return ready or select(
+                study, timer=timer, rules=self._analyzer.rules, device=self._analyzer.pipeline.device
+            )
+
         selection = own.select(choose)
         if selection.scan and snapshot.shares_uid:
             selection.scan = replace(selection.scan, source_warnings=[*selection.scan.source_warnings, SHARED_UID])

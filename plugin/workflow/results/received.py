@@ -2,7 +2,7 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -74,14 +74,20 @@ def name_in_study(path: Path) -> str:
     return f"{path.parent.name}/{path.name}"
 
 
-def read_received(paths: Iterable[Path], series_uid: str, stand_in: Dataset) -> list[Received]:
+def read_received(
+    paths: Iterable[Path], series_uid: str, stand_in: Dataset, known: Mapping[Path, Received] | None = None
+) -> list[Received]:
     """The files of a series that was received as CT. `stand_in` names the patient of a file that does not even do that.
 
-    Other objects under the series' UID are passed over, unless there is nothing else.
+    Other objects under the series' UID are passed over, unless there is nothing else. A file that is `known` is read
+    again only if it has been replaced.
     """
     received = []
     not_ct = []
     for path in paths:
+        if known and path in known and known[path].image.is_unchanged:
+            received.append(known[path])
+            continue
         image = read_image(path)
         if isinstance(image, NotAnalyzed) and image.reason is Reason.NOT_CT:
             not_ct.append(path)

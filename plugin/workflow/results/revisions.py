@@ -116,7 +116,7 @@ def issue(
         prior_id=basis.prior_id,
         analysis_id=basis.analysis_id,
         nodules=[_nodule_row(finding) for finding in findings.nodules] if is_new_analysis else [],
-        objects=[_object_row(study, result, encoded, settings) for encoded in result.objects],
+        objects=[object_row(study, result, encoded, settings) for encoded in result.objects],
     )
     study.revisions.append(revision)
     tallies.count_revision(session, revision)
@@ -166,7 +166,7 @@ def _nodule_row(finding: Finding) -> NoduleRow:
     )
 
 
-def _object_row(study: Study, result: Result, encoded: Encoded, settings: Settings) -> ResultObject:
+def object_row(study: Study, result: Result, encoded: Encoded, settings: Settings) -> ResultObject:
     path = result_files.path_of(study.uid, result, encoded)
     if not (settings.data_dir / path).exists():
         raise UserError("the study was worked on meanwhile: try again")

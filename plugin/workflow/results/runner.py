@@ -19,10 +19,12 @@ from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import Job, JobState
 from pulmonode.plugin.workflow.results import jobs, revisions
 from pulmonode.plugin.workflow.results.processing import GAVE_UP, StudyProcessor
+from pulmonode.plugin.workflow.results.read_ahead import ReadAhead
 from pulmonode.schema.trouble import Trouble, trouble_of
 
 _RETRY_S = 5
 _DATABASE_POLL_S = 1
+_BETWEEN_TURNS_S = 0.04  # With this rest, reading ahead never takes a whole core from the receiver.
 
 log = logging.getLogger(__name__)
 
@@ -38,13 +40,21 @@ class Runner:
         """`recover` is called after a job was put off by trouble with the machine."""
         self._database = database
         self._lease_s = settings.lease_s
-        self._processor = StudyProcessor(database, settings, analyzer)
+        self.read_ahead = ReadAhead(database, settings, analyzer)
+        self._processor = StudyProcessor(database, settings, analyzer, self.read_ahead)
         self._recover = recover
 
     def run_next(self) -> bool:
         """Run the most urgent queued job, and say whether there was one."""
-        if not self._database.has(jobs.QUEUED):
-            return False
+        return self._database.has(jobs.QUEUED) and self._claim_and_run()
+
+    def read_ahead_and_run(self) -> bool:
+        """The same, but for as long as there is no job and a study is arriving, get a head start on that."""
+        while not self._database.has(jobs.ready()) and self.read_ahead.take_turn():
+            time.sleep(_BETWEEN_TURNS_S)
+        return self._database.has(jobs.ready()) and self._claim_and_run()
+
+    def _claim_and_run(self) -> bool:
         with self._database.write() as session:
             job = jobs.claim_next(session, self._lease_s)
             if not job:
