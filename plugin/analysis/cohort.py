@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,16 +18,18 @@ from pulmonode.models.timing import Timer
 from pulmonode.plugin.analysis.analyzer import Analyzer
 from pulmonode.plugin.analysis.batch import SeriesResult, analyze_image, analyze_study
 from pulmonode.plugin.analysis.comparison import Prior
-from pulmonode.plugin.analysis.image_scan import read_image_file
 from pulmonode.plugin.analysis.inputs import Input, printable_path, scratch_space, source_of
 from pulmonode.plugin.analysis.inventory import Inventory, ReadStudy, StudyFiles
 from pulmonode.plugin.analysis.prior_choice import Exam, rank_priors
+from pulmonode.plugin.analysis.readers import StudyReader, VolumeReader
 from pulmonode.plugin.analysis.result_folders import ResultFolders
 from pulmonode.plugin.analysis.tracking import tracked_nodules
 from pulmonode.plugin.export.cohort_tables import open_tables
 from pulmonode.schema.findings import Findings, Provenance
 from pulmonode.schema.reasons import NotAnalyzed, Status
 from pulmonode.schema.tracking import NO_PRIOR, SWITCHED_OFF, TrackedNodule
+
+_GPU_READERS = 4
 
 
 @dataclass(frozen=True)
@@ -129,15 +131,21 @@ class Cohort:
         return why == NOT_DICOM and place in self._sources
 
     def _outcomes(self) -> Iterator[Outcome]:
-        for study in self.inventory.studies():
-            started = time.perf_counter()
-            with scratch_space() as scratch:
-                read = self.inventory.read(study, scratch)
+        """On a CPU the networks leave room for one reader, and a GPU needs several to keep it busy."""
+        readers = 1 if self._analyzer.pipeline.device.type == "cpu" else _GPU_READERS
+        study_reader = StudyReader(self.inventory, readers)
+        started = time.perf_counter()
+        with closing(study_reader.studies()) as studies:
+            for study, read in studies:
                 for series in self._apart(read.series):
-                    yield self._study_outcome(study, read, series, started)
+                    outcome = self._study_outcome(study, read, series, started)
+                    study_reader.wants_pixels = not outcome.resumed
+                    yield outcome
                     started = time.perf_counter()
-        for file, name in name_volumes(self.inventory.volumes).items():
-            yield self._volume_outcome(file, name)
+        names = name_volumes(self.inventory.volumes)
+        with closing(VolumeReader(list(names), readers)) as volume_reader:
+            for file, name in names.items():
+                yield self._volume_outcome(file, name, volume_reader)
 
     def _apart(self, study: list[Series]) -> list[list[Series]]:
         """Two people under one study UID each get their own result."""
@@ -189,13 +197,12 @@ class Cohort:
             [series for series in read.series if series.uid == prior.series_uid], prior.nodules
         )
 
-    def _volume_outcome(self, file: Input, name: str) -> Outcome:
+    def _volume_outcome(self, file: Input, name: str, reader: VolumeReader) -> Outcome:
         provenance = Provenance(series_uid=name, source=source_of([file]))
 
         def analyze(timer: Timer) -> list[SeriesResult]:
-            with scratch_space() as scratch, timer("read"):
-                path = scratch.path_of(file, file.name.removeprefix(image_name(file.name) or "").lower())
-                image = path if isinstance(path, NotAnalyzed) else read_image_file(path)
+            with timer("read"):
+                image = reader.read(file)
             if isinstance(image, NotAnalyzed):
                 return [SeriesResult(self._analyzer.not_analyzed(provenance, image))]
             return [analyze_image(self._analyzer, image, provenance, timer)]
