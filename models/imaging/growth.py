@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from pulmonode.models.imaging.measure import equivalent_diameter_mm
@@ -24,6 +23,10 @@ def reach_mm(diameter_mm: float) -> float:
 
 def pair(first: Floats, second: Floats) -> dict[int, int]:
     """Rows are (x, y, z, diameter) in one space. The pairs with the least distance in all, each nodule used once."""
+    if not (len(first) and len(second)):
+        return {}
+    from scipy.optimize import linear_sum_assignment  # It is slow to import, and a first scan does without it.
+
     distances_mm = cdist(first[:, :3], second[:, :3])
     reaches_mm = np.vectorize(reach_mm, otypes=[float])(np.maximum.outer(first[:, 3], second[:, 3]))
     # A pair is worth as much as it is inside its reach, so no close pair is broken up to make two loose ones.

@@ -1,9 +1,13 @@
 """Volumes in the research formats that SimpleITK reads: NIfTI, MetaImage and NRRD."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
-import SimpleITK as sitk
 
 from pulmonode.models.imaging.volume import Floats, Volume
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
 
 IMAGE_SUFFIXES = (".mhd", ".mha", ".nii", ".nii.gz", ".nrrd", ".nhdr")
 
@@ -16,7 +20,7 @@ def image_name(file_name: str) -> str | None:
     return file_name[: -len(suffix)] if suffix else None
 
 
-def affine_of(image: sitk.Image) -> Floats:
+def affine_of(image: "sitk.Image") -> Floats:
     """From an index into the image's array to LPS millimetres."""
     affine = np.eye(4)
     affine[:3, :3] = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing())[:, ::-1]
@@ -24,7 +28,9 @@ def affine_of(image: sitk.Image) -> Floats:
     return affine
 
 
-def to_volume(image: sitk.Image) -> Volume:
+def to_volume(image: "sitk.Image") -> Volume:
+    import SimpleITK as sitk  # It is slow to import, and DICOM does without it.
+
     values = sitk.GetArrayViewFromImage(image)
     hu = np.empty(values.shape, np.int16)
     for index, plane in enumerate(values):

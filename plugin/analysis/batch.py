@@ -3,8 +3,7 @@
 import logging
 from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
-
-import SimpleITK as sitk
+from typing import TYPE_CHECKING
 
 from pulmonode.dicom_node.provenance import provenance_of
 from pulmonode.dicom_node.series.files import Series
@@ -12,13 +11,15 @@ from pulmonode.dicom_node.series.stack import Stack
 from pulmonode.models.imaging.volume import Volume
 from pulmonode.models.timing import Timer
 from pulmonode.plugin.analysis.analyzer import Analysis, Analyzer, OpenPrior
-from pulmonode.plugin.analysis.image_scan import open_image
 from pulmonode.plugin.analysis.series_selection import Selection, select
 from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.export.outputs import History
 from pulmonode.schema.findings import Findings, Provenance
 from pulmonode.schema.reasons import NotAnalyzed, Reason
 from pulmonode.schema.trouble import trouble_of
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +52,10 @@ def analyze_study(
 
 
 def analyze_image(
-    analyzer: Analyzer, image: sitk.Image, provenance: Provenance | None = None, timer: Timer | None = None
+    analyzer: Analyzer, image: "sitk.Image", provenance: Provenance | None = None, timer: Timer | None = None
 ) -> SeriesResult:
+    from pulmonode.plugin.analysis.image_scan import open_image  # SimpleITK is slow to import.
+
     provenance = provenance or Provenance()
     timer = timer or Timer()
     try:

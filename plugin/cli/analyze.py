@@ -16,6 +16,7 @@ from pulmonode.plugin.cli.common import (
     progress_bars,
 )
 from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.service import malloc_tuning
 from pulmonode.schema.outputs import Output
 
 if TYPE_CHECKING:
@@ -48,18 +49,17 @@ def analyze(
 
     Exits with 1 if a study could not be analysed.
     """
-    from pulmonode.plugin.analysis.analyzer import load_analyzer
-    from pulmonode.plugin.analysis.cohort import Cohort
-    from pulmonode.plugin.config.logs import silence_libraries
-    from pulmonode.plugin.config.settings import load_settings
-    from pulmonode.plugin.service import malloc_tuning
-    from pulmonode.schema import DISCLAIMER
-
-    silence_libraries()
-    settings = load_settings(config, out, device=device, model=model, min_score=min_score, objects=objects)
     malloc_tuning.reuse_memory()
-    analyzer = load_analyzer(settings)
-    malloc_tuning.settle()
+    with malloc_tuning.loading():
+        from pulmonode.plugin.analysis.analyzer import load_analyzer
+        from pulmonode.plugin.analysis.cohort import Cohort
+        from pulmonode.plugin.config.logs import silence_libraries
+        from pulmonode.plugin.config.settings import load_settings
+        from pulmonode.schema import DISCLAIMER
+
+        silence_libraries()
+        settings = load_settings(config, out, device=device, model=model, min_score=min_score, objects=objects)
+        analyzer = load_analyzer(settings)
     cohort = Cohort(analyzer, paths, out, priors=settings.priors.enabled, again=again)
     statuses: Counter[str] = Counter()
     resumed = 0

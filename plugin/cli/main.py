@@ -1,5 +1,7 @@
 """The entry point: gathers the commands, and turns expected errors into one line."""
 
+import atexit
+import os
 import sys
 from typing import Annotated
 
@@ -61,10 +63,28 @@ def _options(
 
 def main() -> None:
     malloc_tuning.limit_kernel_caches()
+    status = 1
+    atexit.register(lambda: _skip_teardown(status))  # Registered first, it runs after those of the libraries.
+    status = _run()
+    sys.exit(status)
+
+
+def _run() -> int:
     try:
         app(prog_name="pulmonode")
+    except SystemExit as ending:
+        return int(ending.code or 0)
     except Exception as error:
         if (message := explain(error)) is None:
             raise
         print(f"error: {message}", file=sys.stderr)
-        sys.exit(2)
+        return 2
+    return 0
+
+
+def _skip_teardown(status: int) -> None:
+    """Taking torch apart, object by object, would add a fifth to the start-up of a command."""
+    if "torch" in sys.modules:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
