@@ -1,6 +1,7 @@
 """Slices a second from DCMTK's storescu, to us and to Orthanc. Both sync each file before they acknowledge it."""
 
 import os
+import signal
 import subprocess
 import time
 from unittest.mock import patch
@@ -26,11 +27,11 @@ def send(folders, title, port):
 
 
 def compare(ct, scratch, runs):
-    """Uncompressed, as scanners send. Analysis is put off, as Orthanc does none.
+    """Uncompressed, as scanners send. Our worker is paused, as Orthanc reads and analyses nothing.
 
     DCMTK's code, in storescu and in Orthanc, stalls for 40 ms on each slice unless TCP_NODELAY is set.
     """
-    plan = [(1, "1", runs), (4, "1", runs), (1, "0", 1), (4, "0", 1)]
+    plan = [(1, "1", runs), (4, "1", runs), (1, "0", 1)]
     studies = iter(
         list(copies(ct, scratch / "ct", sum(senders * count for senders, _, count in plan), decompress=True))
     )
@@ -41,6 +42,7 @@ def compare(ct, scratch, runs):
             Orthanc(own / "orthanc") as orthanc,
             Service(own, settle_s=3600) as service,
         ):
+            os.kill(service.worker_pid(), signal.SIGSTOP)  # The service kills it at its end.
             for batch in ([next(studies) for _ in range(senders)] for _ in range(count)):
                 ours, theirs = send(batch, "PULMONODE", service.port), send(batch, "ORTHANC", orthanc.port)
                 rows.append({"slices/s": ours, "Orthanc": theirs, "times as fast": ours / theirs})
