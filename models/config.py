@@ -4,12 +4,13 @@ from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any, ClassVar, Literal
 
-SIZE_RANGE_MM = (3, 90)
+SIZE_RANGE_MM = (3, 150)
 
 
 class StageName(StrEnum):
     """In the order of training."""
 
+    ANATOMY = "anatomy"
     DETECTOR = "detector"
     SLICE_FILTER = "slice_filter"
     ACNN = "acnn"
@@ -31,6 +32,7 @@ class Schedule(_Strict):
     """AdamW follows a cosine. SGD has momentum, and its rate falls to a tenth `rate_drops` times at even intervals."""
 
     steps: int
+    samples: int = 16  # In each step.
     learning_rate: float = 0.002
     weight_decay: float = 0.05
     optimizer: Literal["adamw", "sgd"] = _option("adamw")
@@ -39,15 +41,16 @@ class Schedule(_Strict):
     @property
     def recipe(self) -> str:
         """What a checkpoint must agree with. An option counts only where it is used."""
+        options = [option for option in fields(self) if not option.repr]
         used = {
-            one.name: value
-            for one in fields(self)
-            if not one.repr and (value := getattr(self, one.name)) != one.default
+            option.name: getattr(self, option.name)
+            for option in options
+            if getattr(self, option.name) != option.default
         }
         return f"{self}{used or ''}"
 
     def __post_init__(self) -> None:
-        for name in ("steps", "learning_rate", "batch", "image_size", "negatives_a_positive"):
+        for name in ("steps", "learning_rate", "batch", "samples", "image_size", "negatives_a_positive"):
             if getattr(self, name, 1) <= 0:
                 raise ValueError(f"{name} must be above 0")
         if self.rate_drops < 0:
@@ -55,8 +58,16 @@ class Schedule(_Strict):
 
 
 @dataclass(frozen=True, kw_only=True)
+class AnatomyConfig(Schedule):
+    steps: int = 4000
+    samples: int = 2
+    widths: tuple[int, ...] = (24, 48, 72, 96)
+
+
+@dataclass(frozen=True, kw_only=True)
 class FilterConfig(Schedule):
     steps: int = 2000
+    samples: int = 48
     widths: tuple[int, int] = (16, 32)
     keep_share: float = 0.995
     network: Literal["small", "alexnet"] = _option("small")
@@ -71,13 +82,19 @@ class DetectorConfig(Schedule):
     steps: int = 14000
     widths: tuple[int, int, int] = (32, 64, 96)
     mining_rounds: int = 5
-    paste_share: float = 0.12
+    paste_share: float = 0.16
+    drawn_share: float = 0.08
     network: Literal["unet", "faster_rcnn"] = _option("unet")
     # For Faster R-CNN alone.
     backbone: Literal["resnet18", "resnet50", "resnet101"] = _option("resnet101")
     image_size: int = _option(512)
     pretrained: str = _option("")
     batch: int = _option(1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.samples % 8:
+            raise ValueError("the detector's samples must be a multiple of 8")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +113,7 @@ class AcnnConfig(Schedule):
     """`as_published` trains on nodules of 5 to 30 mm, in quarter turns and from equal weights, and fuses by vote."""
 
     steps: int = 4000
+    samples: int = 32
     members: tuple[MemberConfig, ...] = field(
         default_factory=lambda: tuple(MemberConfig(field_mm=field_mm) for field_mm in (32, 20, 48))
     )
@@ -113,13 +131,14 @@ class SegmenterConfig(Schedule):
 
 @dataclass(frozen=True, kw_only=True)
 class TextureConfig(Schedule):
-    steps: int = 1500
-    learning_rate: float = 0.01
-    width: int = 16
+    steps: int = 3000
+    samples: int = 32
+    width: int = 32
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig(_Strict):
+    anatomy: AnatomyConfig = AnatomyConfig()
     slice_filter: FilterConfig = FilterConfig()
     detector: DetectorConfig = DetectorConfig()
     acnn: AcnnConfig = field(default_factory=AcnnConfig)

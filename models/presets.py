@@ -1,5 +1,6 @@
 """Whole configurations by name. `paper` is the two source papers' networks and schedules, as far as they say."""
 
+from dataclasses import fields, replace
 from enum import StrEnum
 
 from pulmonode.models.config import AcnnConfig, DetectorConfig, FilterConfig, MemberConfig, ModelConfig
@@ -10,6 +11,7 @@ class Preset(StrEnum):
     PAPER = "paper"
 
 
+_FINE_TUNING_SHARE = 0.1
 _POOL = (0, 2)
 _TABLE_1 = {
     32: ((20, 5), _POOL, (50, 5)),
@@ -55,3 +57,14 @@ PRESETS = {
         ),
     ),
 }
+
+
+def for_fine_tuning(config: ModelConfig) -> ModelConfig:
+    """A tenth of each stage's steps, at a tenth of its rate, so that a small dataset does not undo what was learned."""
+    stages = {}
+    for stage in fields(config):
+        schedule = getattr(config, stage.name)
+        steps = max(round(schedule.steps * _FINE_TUNING_SHARE), 1)
+        stages[stage.name] = replace(schedule, steps=steps, learning_rate=schedule.learning_rate * _FINE_TUNING_SHARE)
+    stages["detector"] = replace(stages["detector"], mining_rounds=1)
+    return ModelConfig(**stages)

@@ -1,9 +1,12 @@
 """A stopwatch for the steps of an analysis."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+
+Progress = Callable[[str, int, int], None]
+"""Told what is being done, and how many of how many steps are over."""
 
 
 @dataclass

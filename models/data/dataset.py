@@ -10,14 +10,19 @@ from typing import Literal
 
 import numpy as np
 
+from pulmonode.models.data.draft_lungs import draft_lungs
 from pulmonode.models.errors import DataError
-from pulmonode.models.imaging.lungs import Chest, chest_of
-from pulmonode.models.imaging.sampling import Voxels
+from pulmonode.models.imaging.lungs import Chest
+from pulmonode.models.imaging.measure import TYPES, NoduleType, equivalent_diameter_mm
+from pulmonode.models.imaging.sampling import Voxels, to_coarse
 from pulmonode.models.imaging.volume import Bools, Floats, Volume
 
-FORMAT = 1
+FORMAT = 2
 FOLDS = 10
 ALWAYS_TRAIN = -1
+TEXTURE_CUTS = (7 / 3, 11 / 3 + 1e-2)  # Each type takes a third of the readers' scale.
+SUSPICIOUS_RATING = 3.5
+_RATINGS = ("readers", "texture", "malignancy", "spiculation", "calcification")
 
 
 @dataclass(frozen=True)
@@ -30,19 +35,24 @@ class Labels:
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """A whole scan, or a cube or a slice through one nodule, at 1 mm."""
+    """A whole scan, or a cube or a slice through one nodule, at 1 mm.
+
+    A scan of the kind `anatomy` may hold unmarked nodules, or no lungs. Only the anatomy network learns from it.
+    """
 
     name: str
     series: str
     patient: str
     fold: int
-    kind: Literal["scan", "cube", "slice"]
+    kind: Literal["scan", "cube", "slice", "anatomy"]
     volume: Volume
     labels: Labels
 
     @cached_property
     def chest(self) -> Chest:
-        return chest_of(self.voxels)
+        """With the lungs as thresholds find them, so that no stage's training waits for another's."""
+        coarse = to_coarse(self.voxels)
+        return Chest(self.voxels, coarse, draft_lungs(coarse.volume()))
 
     @cached_property
     def voxels(self) -> Voxels:
@@ -57,7 +67,10 @@ class Case:
 
 @dataclass(frozen=True, eq=False)
 class Outlined:
-    """A nodule on its scan's own grid, with the readers' consensus outline and mean texture (1 to 5)."""
+    """A nodule on its scan's own grid, with the readers' consensus outline and their mean ratings (1 to 5).
+
+    `calcification` has the shares of the readers who saw none, a benign pattern, and another pattern.
+    """
 
     name: str
     series: str
@@ -67,6 +80,21 @@ class Outlined:
     texture: float
     volume: Volume
     mask: Bools
+    malignancy: float | None = None
+    spiculation: float | None = None
+    calcification: list[float] | None = None
+
+    @property
+    def type(self) -> NoduleType:
+        return TYPES[int(np.digitize(self.texture, TEXTURE_CUTS))]
+
+    @property
+    def suspicious(self) -> bool:
+        return self.malignancy is not None and self.malignancy >= SUSPICIOUS_RATING
+
+    @cached_property
+    def diameter_mm(self) -> float:
+        return equivalent_diameter_mm(self.mask.sum() * self.volume.voxel_mm3)
 
     @cached_property
     def center_lps_mm(self) -> Floats:
@@ -83,12 +111,20 @@ class Dataset:
         return [case for case in self.cases if case.kind == "scan"]
 
     @property
+    def anatomy(self) -> list[Case]:
+        return [case for case in self.cases if case.kind == "anatomy"]
+
+    @property
     def cubes(self) -> list[Case]:
         return [case for case in self.cases if case.kind == "cube"]
 
     @property
     def slices(self) -> list[Case]:
         return [case for case in self.cases if case.kind == "slice"]
+
+    @property
+    def can_be_scored(self) -> bool:
+        return bool(self.scans) and any(len(case.labels.nodules) for case in self.scans + self.cubes)
 
     @property
     def fingerprint(self) -> str:
@@ -139,7 +175,7 @@ def add(folder: Path, item: Case | Outlined) -> None:
         fields |= {"kind": item.kind, "nodules": item.labels.nodules.tolist()}
         fields |= {"excluded": item.labels.excluded.tolist()}
     else:
-        fields |= {"readers": item.readers, "texture": item.texture}
+        fields |= {key: getattr(item, key) for key in _RATINGS}
         np.save(stem.with_suffix(".mask.npy"), item.mask)
     stem.with_suffix(".json").write_text(json.dumps(fields))
 
@@ -148,9 +184,9 @@ def load(folder: Path) -> Dataset:
     dataset = Dataset([], [])
     for path in sorted(folder.glob("*.json")):
         fields = json.loads(path.read_text())
-        if not isinstance(fields, dict) or fields.pop("format", None) != FORMAT:
-            raise DataError(f"{path} was not written by `pulmonode prepare` of this release")
-        hu = np.load(path.with_suffix(".npy"), mmap_mode="c" if fields.get("kind") == "scan" else None)
+        if not isinstance(fields, dict) or fields.pop("format", None) not in range(1, FORMAT + 1):
+            raise DataError(f"{path} was not written by `pulmonode prepare` of this or an earlier release")
+        hu = np.load(path.with_suffix(".npy"), mmap_mode="c" if fields.get("kind") in ("scan", "anatomy") else None)
         volume = Volume(hu, np.array(fields.pop("affine")))
         if "kind" in fields:
             labels = Labels(*(np.array(fields.pop(key)).reshape(-1, 4) for key in ("nodules", "excluded")))

@@ -1,4 +1,4 @@
-"""Set cubes into whole scans where the surroundings match, so that they pass through every stage."""
+"""Set cubes and outlined nodules into whole scans, so that they pass through every stage."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from scipy import ndimage, signal
 
-from pulmonode.models.data.dataset import Case, Labels
+from pulmonode.models.data.dataset import Case, Labels, Outlined
+from pulmonode.models.data.implants import BLOCK, Implant, paste
 from pulmonode.models.errors import DataError
 from pulmonode.models.imaging.sampling import COARSE_MM, Voxels, as_tensor, cut, to_coarse, window
 from pulmonode.models.imaging.volume import Bools, Floats, Volume
@@ -15,27 +16,62 @@ from pulmonode.models.imaging.volume import Bools, Floats, Volume
 _SIDE = 48
 _CELLS = _SIDE // COARSE_MM
 _FEATHER = 6
-_A_SCAN = 9
+_CUBES_PER_SCAN = 9
+_PASTED_PER_SCAN = 16
 _SPARE_MM = 15
+_AERATED_HU = -650
 
 
 def composites(cubes: Sequence[Case], hosts: Sequence[Case]) -> Iterator[tuple[Case, list[Case]]]:
-    """Copies of the hosts whose only reference nodules are those of the cubes set into them, in order."""
-    waiting, fruitless = list(cubes), 0
+    """Copies of the hosts whose only reference nodules are those of the cubes, set in where the surroundings match."""
+    waiting = list(cubes)
+    fruitless = 0
     for turn in range(len(cubes) * len(hosts)):
         if not waiting:
             return
         if fruitless == len(hosts):
             raise DataError("the validation scans have no room for the validation cubes")
-        case, placed = _fill(hosts[turn % len(hosts)], waiting[:_A_SCAN])
+        case, placed = _fill(hosts[turn % len(hosts)], waiting[:_CUBES_PER_SCAN])
         waiting = [cube for cube in waiting if cube not in placed]
         fruitless = 0 if placed else fruitless + 1
         if placed:
             yield case, placed
 
 
+def with_pasted(nodules: Sequence[Outlined], hosts: Sequence[Case]) -> Iterator[tuple[Case, list[Outlined]]]:
+    """The same for nodules that come without their surroundings. They go to random places in aerated lung."""
+    rng = np.random.default_rng(0)
+    for turn, start in enumerate(range(0, len(nodules), _PASTED_PER_SCAN)):
+        host = hosts[turn % len(hosts)]
+        hu = torch.from_numpy(np.array(host.volume.hu))
+        depth_mm = ndimage.distance_transform_edt(host.chest.lungs) * COARSE_MM
+        margin = BLOCK // 2 // COARSE_MM + 2
+        inner = (slice(margin, -margin),) * 3
+        free = np.zeros(depth_mm.shape, bool)
+        free[inner] = host.chest.coarse_on_host.hu[inner] < _AERATED_HU
+        for row in np.vstack([host.labels.nodules, host.labels.excluded]):
+            _reserve(free, host.chest.coarse.to_index(row[:3]), (_SPARE_MM + row[3]) / COARSE_MM)
+        placed = []
+        rows = []
+        for nodule in nodules[start : start + _PASTED_PER_SCAN]:
+            cells = np.argwhere(free & (depth_mm > nodule.diameter_mm / 2 + COARSE_MM))
+            if not len(cells):
+                continue
+            cell = cells[rng.integers(len(cells))]
+            implant = Implant.of(nodule)
+            first = cell * COARSE_MM - BLOCK // 2
+            box = tuple(map(slice, first, first + BLOCK))
+            hu[box] = paste(hu[box].float(), implant.hu, implant.opacity).round().short()
+            _reserve(free, cell.astype(float), (2 * _SPARE_MM + nodule.diameter_mm / 2) / COARSE_MM)
+            placed.append(nodule)
+            rows.append([*host.volume.to_lps(first + implant.center), nodule.diameter_mm])
+        labels = Labels(np.reshape(rows, (-1, 4)), np.empty((0, 4)))
+        yield replace(host, volume=Volume(hu.numpy(), host.volume.affine), labels=labels), placed
+
+
 def _fill(host: Case, cubes: list[Case]) -> tuple[Case, list[Case]]:
-    hu, coarse = np.array(host.volume.hu), _levels(host.chest.coarse)
+    hu = np.array(host.volume.hu)
+    coarse = _levels(host.chest.coarse)
     if min(coarse.shape) <= _CELLS + 1:
         return host, []
     # Indexed by a block's first cell. Places are not picked by the search region, which is under test.
@@ -44,7 +80,8 @@ def _fill(host: Case, cubes: list[Case]) -> tuple[Case, list[Case]]:
         _reserve(
             free, host.chest.coarse.to_index(row[:3]) - _CELLS / 2, (_SIDE / 2 + _SPARE_MM + row[3] / 2) / COARSE_MM
         )
-    placed, nodules = [], []
+    placed = []
+    nodules = []
     for cube in cubes:
         if not free.any():
             break
@@ -55,7 +92,7 @@ def _fill(host: Case, cubes: list[Case]) -> tuple[Case, list[Case]]:
         cell = np.array(
             np.unravel_index(np.where(free, _mismatch(coarse, block, nodule[3]), np.inf).argmin(), free.shape)
         )
-        box = tuple(slice(at, at + _SIDE) for at in cell * COARSE_MM)
+        box = tuple(slice(start, start + _SIDE) for start in cell * COARSE_MM)
         hu[box] = as_tensor(hu[box]).lerp(block, _alpha()).round().numpy()
         _reserve(free, cell.astype(float), _CELLS)
         placed.append(cube)
@@ -85,7 +122,7 @@ def _by_first_cell(mask: Bools) -> Bools:
 
 
 def _reserve(free: Bools, cell: Floats, reach: float) -> None:
-    free[tuple(slice(max(round(at - reach), 0), max(round(at + reach), 0)) for at in cell)] = False
+    free[tuple(slice(max(round(index - reach), 0), max(round(index + reach), 0)) for index in cell)] = False
 
 
 def _alpha() -> torch.Tensor:

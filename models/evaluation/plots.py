@@ -29,19 +29,19 @@ def plot_froc(figures: Figures, path: Path) -> None:
     figure.savefig(path, dpi=120)
 
 
-def plot_worst(trial: EvaluationRun, folder: Path) -> None:
-    false = [mark for scan in trial.false_marks for mark in scan if mark.picture is not None]
-    _sheet(sorted(trial.nodules, key=lambda nodule: nodule.score), folder / "weakest_nodules.png")
+def plot_worst(run: EvaluationRun, folder: Path) -> None:
+    false = [mark for scan in run.false_marks for mark in scan if mark.picture is not None]
+    _sheet(sorted(run.nodules, key=lambda nodule: nodule.score), folder / "weakest_nodules.png")
     _sheet(sorted(false, key=lambda mark: -mark.score), folder / "strongest_false_marks.png")
 
 
 def _sheet(seen: list[ScoredLocation], path: Path) -> None:
     figure = Figure(figsize=(15, 6.4), layout="constrained")
-    for number, one in enumerate(seen[:_SHOWN], 1):
-        assert one.picture is not None
+    for number, location in enumerate(seen[:_SHOWN], 1):
+        assert location.picture is not None
         axes = figure.add_subplot(_SHOWN // _COLUMNS, _COLUMNS, number)
-        axes.imshow(one.picture, cmap="gray", vmin=-1100, vmax=400, interpolation="bilinear")
-        title = f"{one.patient}, {one.diameter_mm:.1f} mm, score {max(one.score, 0):.2f}"
+        axes.imshow(location.picture, cmap="gray", vmin=-1100, vmax=400, interpolation="bilinear")
+        title = f"{location.patient}, {location.diameter_mm:.1f} mm, score {max(location.score, 0):.2f}"
         axes.set_title(title, fontsize=9, parse_math=False)
         axes.set_axis_off()
     figure.savefig(path, dpi=100)

@@ -31,12 +31,13 @@ class Voxels(Grid[Tensor]):
 def to_1mm(volume: Volume, device: torch.device = CPU) -> Voxels:
     """Resample linearly to an upright 1 mm grid, a few slices at a time to bound memory."""
     volume = upright(volume)
-    scale, depth = np.round(volume.spacing_mm, 5), len(volume.hu)
+    scale = np.round(volume.spacing_mm, 5)
+    depth = len(volume.hu)
     shape = np.maximum(np.array(volume.hu.shape) * scale, 1).astype(int)
     out = torch.empty(shape.tolist(), dtype=torch.int16, device=device)
-    levels = np.clip((np.arange(len(out)) + 0.5) / scale[0] - 0.5, 0, depth - 1)
+    source_slices = np.clip((np.arange(len(out)) + 0.5) / scale[0] - 0.5, 0, depth - 1)
     for start in range(0, len(out), step := _SLICES_AT_ONCE.get(device.type, COARSE_MM)):
-        wanted = levels[start : start + step]
+        wanted = source_slices[start : start + step]
         low, high = int(wanted[0]), min(int(wanted[-1]) + 2, depth)
         slab = Voxels.of(Volume(volume.hu[low:high], volume.affine), device).hu.float().clamp_(min=-1024)
         planes = F.interpolate(slab[None], scale_factor=scale[1:].tolist(), mode="bilinear")[0]
@@ -51,14 +52,15 @@ def to_coarse(fine: Voxels) -> Voxels:
     for slab in torch.split(fine.hu, _SLICES_AT_ONCE.get(fine.hu.device.type, COARSE_MM)):
         whole, rest = slab.tensor_split([len(slab) // COARSE_MM * COARSE_MM])
         means = [whole.float().view(len(whole) // COARSE_MM, COARSE_MM, *slab.shape[1:]).mean(1)]
-        means += [rest.float().mean(0, keepdim=True)] * bool(len(rest))
+        if len(rest):
+            means.append(rest.float().mean(0, keepdim=True))
         slabs.append(F.avg_pool2d(torch.cat(means), COARSE_MM, ceil_mode=True))
     return Voxels(torch.cat(slabs).round_().short(), regrid(fine.affine, COARSE_MM, (COARSE_MM - 1) / 2))
 
 
-def as_tensor(array: NDArray[Any]) -> Tensor:
-    """A float copy, whatever the array's strides."""
-    return torch.from_numpy(np.array(array, dtype=np.float32, order="C"))
+def as_tensor(array: ArrayLike, device: torch.device = CPU) -> Tensor:
+    """A float copy, whatever the array's strides. It does not wait for a GPU's queue."""
+    return torch.from_numpy(np.array(array, dtype=np.float32, order="C")).to(device, non_blocking=True)
 
 
 def window(hu: Tensor) -> Tensor:
@@ -97,7 +99,7 @@ def sample(
     """Interpolate a patch whose voxel i lies at `center + matrix @ (i - middle)` in the block."""
     size = np.array(block.shape)
     rows = np.vstack([(2 * matrix / size[:, None]).T, (2 * np.asarray(center) + 1) / size - 1])
-    *steps, middle = as_tensor(rows[:, ::-1]).to(block.device)
+    *steps, middle = as_tensor(rows[:, ::-1], block.device)
     z, y, x = (
         (torch.arange(n, device=block.device) - (n - 1) / 2)[:, None] * step
         for n, step in zip(shape, steps, strict=True)
@@ -112,8 +114,8 @@ def patches(places: list[tuple[Voxels, Floats]], field_voxels: float, size: int)
     centers = np.array([grid.to_index(lps_mm) for grid, lps_mm in places])
     firsts = np.round(centers - (side - 1) / 2).astype(int)
     blocks = torch.stack([cut(grid.hu, first, side) for (grid, _), first in zip(places, firsts, strict=True)]).float()
-    at = (centers - firsts)[..., None] + (np.arange(size) - (size - 1) / 2) * field_voxels / size
-    z, y, x = _linear(at, side, blocks.device).unbind(1)  # An upright cube is sampled one axis at a time.
+    positions = (centers - firsts)[..., None] + (np.arange(size) - (size - 1) / 2) * field_voxels / size
+    z, y, x = _linear(positions, side, blocks.device).unbind(1)  # An upright cube is sampled one axis at a time.
     layers = (z @ blocks.flatten(2)).view(-1, size * side, side) @ x.mT
     return y[:, None] @ layers.view(-1, size, side, size)
 
@@ -121,9 +123,9 @@ def patches(places: list[tuple[Voxels, Floats]], field_voxels: float, size: int)
 def views(cubes: Tensor, chosen: range) -> list[tuple[Tensor, list[int]]]:
     """Some of four flips of a batch of cubes, each with the axes that flip it back."""
     flips: tuple[list[int], ...] = ([], [-1, -2], [-1, -3], [-2, -3])
-    return [(cubes.flip(flips[at]) if at else cubes, flips[at]) for at in chosen]
+    return [(cubes.flip(flips[view]) if view else cubes, flips[view]) for view in chosen]
 
 
-def _linear(at: Floats, length: int, device: torch.device) -> Tensor:
+def _linear(places: Floats, length: int, device: torch.device) -> Tensor:
     """The matrix that interpolates a row of `length` values at the given places."""
-    return as_tensor(np.maximum(1 - np.abs(at[..., None] - np.arange(length)), 0)).to(device)
+    return as_tensor(np.maximum(1 - np.abs(places[..., None] - np.arange(length)), 0), device)

@@ -67,4 +67,4 @@ def bounding_box(mask: Bools) -> tuple[slice, ...]:
     """The smallest box that holds a mask that is not empty."""
     axes = range(mask.ndim)
     used = (np.flatnonzero(mask.any(axis=tuple(other for other in axes if other != axis))) for axis in axes)
-    return tuple(slice(int(at[0]), int(at[-1]) + 1) for at in used)
+    return tuple(slice(int(indices[0]), int(indices[-1]) + 1) for indices in used)

@@ -47,7 +47,8 @@ class Member(nn.Module):
 
     def __init__(self, config: MemberConfig, relu_jitter: float, unsharp: float) -> None:
         super().__init__()
-        self.config, self.unsharp = config, unsharp
+        self.config = config
+        self.unsharp = unsharp
         self.window: nn.Module = Window()
         layers: list[nn.Module] = []
         width = 1
@@ -55,8 +56,10 @@ class Member(nn.Module):
             if not channels:
                 layers.append(nn.MaxPool3d(kernel, ceil_mode=True))
                 continue
-            layers.append(nn.Conv3d(width, channels, kernel, padding=(kernel - 1) // 2 * config.padded))
-            layers += [nn.BatchNorm3d(channels)] * config.batch_norm + [RTReLU(relu_jitter)]
+            layers.append(nn.Conv3d(width, channels, kernel, padding=(kernel - 1) // 2 if config.padded else 0))
+            if config.batch_norm:
+                layers.append(nn.BatchNorm3d(channels))
+            layers.append(RTReLU(relu_jitter))
             width = channels
         self.features = nn.Sequential(*layers)
         self.head = nn.Linear(width, 1)
@@ -107,14 +110,17 @@ class Acnn(Stage):
     def views(self) -> range:
         return range(1 if self.config.as_published else 4)
 
-    def to_int8(self) -> None:
+    def read_probe(self) -> None:
+        if self.config.unsharp:  # The mask's output does not fit the window's bytes.
+            return
+        places = [(Voxels(cube, np.eye(4)), np.full(3, (len(cube) - 1) / 2)) for cube in int8.probe()]
         for member in self.members:
-            if not member.unsharp:
-                side = len(int8.probe()[0])
-                places = [(Voxels(cube, np.eye(4)), np.full(3, (side - 1) / 2)) for cube in int8.probe()]
-                cubes = patches(places, member.config.field_mm, member.config.size)
-                int8.convert_layers(member.features, int8.measure(member, cubes))
-                member.window = int8.Window()
+            member(patches(places, member.config.field_mm, member.config.size))
+
+    def to_int8(self, ranges: int8.Ranges) -> None:
+        for member in self.members:
+            int8.convert_layers(member.features, ranges)
+            member.window = int8.Window()
 
     def logits(self, chest: Chest, marks: Sequence[Mark], looks: range) -> Floats:
         logits = self.member_logits(chest, marks, looks)
@@ -123,7 +129,7 @@ class Acnn(Stage):
     @torch.inference_mode()
     def member_logits(self, chest: Chest, marks: Sequence[Mark], looks: range) -> Floats:
         logits = np.zeros((len(marks), len(self.members)))
-        places = [(mark.grid(chest), mark.center_lps_mm) for mark in marks]
+        places = [(chest.fine, mark.center_lps_mm) for mark in marks]
         for column, member in enumerate(self.members if marks and looks else []):
             cubes = patches(places, member.config.field_mm, member.config.size)
             votes = self.in_batches(member, torch.cat([view for view, _ in views(cubes, looks)]))

@@ -14,14 +14,13 @@ from pulmonode.models.config import DetectorConfig
 from pulmonode.models.imaging.lungs import Chest
 from pulmonode.models.imaging.morphology import spread
 from pulmonode.models.imaging.sampling import Voxels, cut, views
-from pulmonode.models.imaging.volume import Floats, bounding_box
+from pulmonode.models.imaging.volume import Floats
 from pulmonode.models.networks import int8
 from pulmonode.models.networks.stage import Stage
 from pulmonode.models.networks.tiling import tiles
 from pulmonode.models.networks.unet import ALIGNMENT, STRIDE, UNet
 
 MIN_LOGIT = -5.0
-MIN_MASS_MM = 27.0
 SAME_LESION_MM = 4.0
 _HALO = 5
 _CLOSE_UP = 40
@@ -31,15 +30,11 @@ _MAX_PEAKS = 300
 
 @dataclass(frozen=True)
 class Mark:
-    """A possible nodule. A mass is one that was found on the 3 mm grid."""
+    """A possible nodule."""
 
     center_lps_mm: Floats
     diameter_mm: float
     logit: float
-    mass: bool = False
-
-    def grid(self, chest: Chest) -> Voxels:
-        return chest.coarse if self.mass else chest.fine
 
 
 class Detector(Stage):
@@ -52,14 +47,6 @@ class Detector(Stage):
         super().__init__(config)
         self.net = self.network()
 
-    @classmethod
-    def build(cls, config: DetectorConfig) -> Any:
-        if config.network == "faster_rcnn":
-            from pulmonode.models.networks.paper.faster_rcnn import SliceDetector
-
-            return SliceDetector(config)
-        return cls(config)
-
     def network(self) -> Any:
         net = UNet(self.config.widths, outputs=5)
         assert net.head.bias is not None
@@ -70,23 +57,21 @@ class Detector(Stage):
         out: Tensor = self.net(self.window(hu)[:, None])
         return out
 
-    def to_int8(self) -> None:
-        int8.convert_unet(self.net, int8.measure(self, int8.probe()))
+    def read_probe(self) -> None:
+        self(int8.probe())
+
+    def to_int8(self, ranges: int8.Ranges) -> None:
+        int8.convert_unet(self.net, ranges)
         self.window = int8.Window()
 
     def find(self, chest: Chest, ranges: Iterable[range], min_logit: float = MIN_LOGIT) -> list[Mark]:
-        """Nodules in the given ranges of 1 mm slices, and masses anywhere in the lungs, best first."""
+        """The nodules in the given ranges of 1 mm slices, best first."""
         boxes = tiles(chest.region, ranges, _HALO)
-        nodules = [mark for box in boxes for mark in self.read(chest.fine, box, min_logit, chest)]
-        masses = [
-            mark
-            for mark in self.read(chest.coarse, bounding_box(chest.region), min_logit)
-            if mark.diameter_mm >= MIN_MASS_MM and chest.near_lungs(mark.center_lps_mm, mark.diameter_mm / 4)
-        ]
-        return suppress(best_first(nodules)[:_MAX_PEAKS]) + suppress(masses)
+        nodules = [mark for box in boxes for mark in self.detect_in_box(chest.fine, box, min_logit, chest)]
+        return suppress(best_first(nodules)[:_MAX_PEAKS])
 
     @torch.inference_mode()
-    def read(
+    def detect_in_box(
         self, grid: Voxels, box: tuple[slice, ...], min_logit: float = MIN_LOGIT, within: Chest | None = None
     ) -> list[Mark]:
         """The peaks of the heat map inside a box of voxels, and inside a chest's search region."""
@@ -97,24 +82,19 @@ class Detector(Stage):
         cell_index = first + cells * STRIDE
         centers = grid.to_lps(cell_index + (STRIDE - 1) / 2 + values[:, 1:4] * STRIDE)
         inside = ((cell_index + STRIDE > low) & (cell_index < high)).all(axis=1)
-        inside &= within.in_region(centers) if within else True
-        voxel_mm = round(float(grid.spacing_mm[0]))
+        if within:
+            inside &= within.in_region(centers)
         best = np.flatnonzero(inside)[np.argsort(-values[inside, 0], kind="stable")[:_MAX_PEAKS]]
-        rows = zip(centers[best], (np.exp(values[best, 4]) * voxel_mm).tolist(), values[best, 0].tolist(), strict=True)
-        return [Mark(*row, mass=voxel_mm > 1) for row in rows]
+        rows = zip(centers[best], np.exp(values[best, 4]).tolist(), values[best, 0].tolist(), strict=True)
+        return [Mark(*row) for row in rows]
 
     @torch.inference_mode()
     def rescore_with_tta(self, chest: Chest, marks: Sequence[Mark]) -> list[Mark]:
         """Average each mark's logit over turned and flipped views, which evens out the network's luck."""
         if not marks:
             return []
-        grids = [mark.grid(chest) for mark in marks]
-        firsts = [
-            grid.to_index(mark.center_lps_mm) - (_CLOSE_UP - 1) / 2 for grid, mark in zip(grids, marks, strict=True)
-        ]
-        cubes = torch.stack(
-            [cut(grid.hu, np.round(first).astype(int), _CLOSE_UP) for grid, first in zip(grids, firsts, strict=True)]
-        )
+        firsts = chest.fine.to_index([mark.center_lps_mm for mark in marks]) - (_CLOSE_UP - 1) / 2
+        cubes = torch.stack([cut(chest.fine.hu, first, _CLOSE_UP) for first in np.round(firsts).astype(int)])
         turned = torch.cat([view for view, _ in views(cubes.transpose(2, 3).contiguous(), range(_VIEWS))])
         middle = slice(_CLOSE_UP // STRIDE // 2 - 1, _CLOSE_UP // STRIDE // 2 + 1)
         logits = self.in_batches(lambda batch: self(batch)[:, 0, middle, middle, middle].flatten(1).amax(1), turned)
@@ -137,7 +117,8 @@ def distinct(marks: Sequence[Mark]) -> list[int]:
     centers = np.array([mark.center_lps_mm for mark in marks]).reshape(-1, 3)
     reach_mm = np.array([max(mark.diameter_mm / 2, SAME_LESION_MM) for mark in marks])
     together = cdist(centers, centers) <= np.maximum.outer(reach_mm, reach_mm)
-    owners, leads = [], np.ones(len(marks), bool)
+    owners = []
+    leads = np.ones(len(marks), bool)
     for i, near in enumerate(together):
         owners.append(int((near & leads).argmax()))
         leads[i] = owners[-1] == i

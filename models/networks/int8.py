@@ -1,8 +1,9 @@
 """Run a trained network in 8-bit integers, which x86 processors do up to four times as fast as floats.
 
-Each channel's range is measured on a generated probe when the model is loaded, so any model can be converted.
+Each channel's range is measured on a generated probe, so any model can be converted.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pulmonode.models.imaging.sampling import AIR_HU, WINDOW_TOP_HU, as_tensor
+from pulmonode.models.networks.unet import Merge as FloatMerge
 from pulmonode.models.networks.unet import UNet
 
 _WEIGHT_LEVELS = 63  # With all 127, processors without VNNI would overflow their 16-bit sums.
@@ -20,7 +22,8 @@ _HEADROOM = 1.3
 _LEAST_SHARE = 0.25  # Of its layer's range, for a channel that the probe hardly stirs.
 _PROBE = 48
 
-Ranges = dict[nn.Module, tuple[Tensor, Tensor]]
+Ranges = dict[nn.Module, Tensor]
+"""For each module, two rows: the lowest and the highest value in each channel of its output."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,9 @@ class Conv(nn.Module):
         scale = weight.flatten(1).abs().amax(1).clamp(min=1e-12) / _WEIGHT_LEVELS
         levels = (weight.movedim(0, -1) / scale).movedim(-1, 0).round().to(torch.int8).contiguous()
         self._scale, self._bias = (part / (out.scale if out else 1) for part in (scale, conv.bias.detach()))
-        self._zeros, self._given, self._out = torch.zeros(len(scale), dtype=torch.long), given, out
+        self._zeros = torch.zeros(len(scale), dtype=torch.long)
+        self._given = given
+        self._out = out
         self._shape = list(conv.stride), list(conv.padding), list(conv.dilation), 1
         self._weight = torch.ops.onednn.qconv_prepack(levels, self._scale, 1.0, given.zero, *self._shape, None)
 
@@ -116,12 +121,12 @@ def convert_unet(net: UNet, ranges: Ranges) -> None:
 def convert_layers(layers: nn.Sequential, ranges: Ranges, given: Coding = _WINDOWED, out: Coding | None = None) -> None:
     """For a chain in which a ReLU follows each convolution but perhaps the last, and batch norm is folded."""
     convs = _convs(layers)
-    for number, (parent, at, conv) in enumerate(convs, 1):
+    for number, (parent, index, conv) in enumerate(convs, 1):
         coding = _coding(ranges, conv) if number < len(convs) else out
-        parent[at] = Conv(conv, given, coding)
+        parent[index] = Conv(conv, given, coding)
         if coding:
             given = coding
-            for later, layer in enumerate(list(parent)[at + 1 :], at + 1):
+            for later, layer in enumerate(list(parent)[index + 1 :], index + 1):
                 if isinstance(layer, nn.Conv2d | nn.Conv3d):
                     break
                 if not isinstance(layer, nn.MaxPool3d):
@@ -130,20 +135,20 @@ def convert_layers(layers: nn.Sequential, ranges: Ranges, given: Coding = _WINDO
                     parent[later] = Pool()
 
 
-def measure(net: nn.Module, *inputs: Tensor) -> Ranges:
-    """The lowest and highest value in each channel of each module's output."""
-    ranges: Ranges = {}
+def measure(net: nn.Module, run: Callable[[], object]) -> dict[str, Tensor]:
+    """The ranges that the network's convolutions and sums reach during `run`, by the modules' names."""
+    names = {
+        module: name for name, module in net.named_modules() if isinstance(module, nn.Conv2d | nn.Conv3d | FloatMerge)
+    }
+    ranges: dict[str, Tensor] = {}
 
     def note(module: nn.Module, _: object, out: Tensor) -> None:
-        if out.ndim > 3:
-            rows = out.movedim(1, -1).flatten(0, -2)
-            low, high = ranges.get(module, (rows[0], rows[0]))
-            ranges[module] = torch.minimum(low, rows.amin(0)), torch.maximum(high, rows.amax(0))
+        rows = out.movedim(1, -1).flatten(0, -2)
+        ranges[names[module]] = torch.stack([rows.amin(0), rows.amax(0)])
 
-    hooks = [module.register_forward_hook(note) for module in net.modules()]
+    hooks = [module.register_forward_hook(note) for module in names]
     with torch.no_grad():
-        for hu in inputs:
-            net(hu)
+        run()
     for hook in hooks:
         hook.remove()
     return ranges
@@ -152,7 +157,8 @@ def measure(net: nn.Module, *inputs: Tensor) -> Ranges:
 @cache
 def probe() -> Tensor:
     """Cubes of HU with what a chest holds: noise, a wall with bone, vessels, and a ball of each size and density."""
-    rng, offsets = np.random.default_rng(0), torch.cartesian_prod(*[torch.arange(_PROBE) - (_PROBE - 1) / 2] * 3)
+    rng = np.random.default_rng(0)
+    offsets = torch.cartesian_prod(*[torch.arange(_PROBE) - (_PROBE - 1) / 2] * 3)
     cubes = []
     for number, (radius, hu) in enumerate(
         [(2, 50), (3, 900), (4, -450), (5, 50), (7, 200), (10, 50), (14, 50), (19, 100)]
@@ -173,7 +179,10 @@ def _convs(layers: nn.Sequential) -> list[tuple[nn.Sequential, int, nn.Conv2d | 
     """Each convolution, with where it stands."""
     chains = (module for module in layers.modules() if isinstance(module, nn.Sequential))
     return [
-        (chain, at, one) for chain in chains for at, one in enumerate(chain) if isinstance(one, nn.Conv2d | nn.Conv3d)
+        (chain, index, layer)
+        for chain in chains
+        for index, layer in enumerate(chain)
+        if isinstance(layer, nn.Conv2d | nn.Conv3d)
     ]
 
 

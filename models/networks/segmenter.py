@@ -1,31 +1,24 @@
 """Outline a marked nodule on the scan's own grid."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
 
 from pulmonode.models.config import SegmenterConfig
+from pulmonode.models.imaging.measure import Outline
+from pulmonode.models.imaging.morphology import dilate
 from pulmonode.models.imaging.sampling import Voxels, patches, sample, views
-from pulmonode.models.imaging.volume import Bools, Volume, bounding_box
+from pulmonode.models.imaging.volume import Bools, Floats, Volume
 from pulmonode.models.networks.detector import Mark
 from pulmonode.models.networks.stage import Stage
 from pulmonode.models.networks.unet import STRIDE, UNet
 
 SIZE = 32
 _VIEWS = 4
-_INSIDE = 0.42  # Interpolation shrinks a ball; at this level the training nodules keep their diameter.
+_INSIDE = 0.5
+_FAINTEST = 0.2
 _CORNERS = np.array(np.meshgrid(*[[-0.5, 0.5]] * 3)).reshape(3, -1).T
-
-
-@dataclass(frozen=True)
-class Outline:
-    """A mask over a box of the source's voxels."""
-
-    box: tuple[slice, ...]
-    mask: Bools
 
 
 def field_mm(diameter_mm: float) -> float:
@@ -63,10 +56,25 @@ class Segmenter(Stage):
         matrix = np.linalg.solve(fine.affine[:3, :3], source.affine[:3, :3]) * SIZE / field
         on_source = sample(chance, middle, matrix, tuple(high - low), outside="zeros").cpu().numpy()
 
-        pieces, _ = ndimage.label(on_source >= min(_INSIDE, 0.7 * on_source.max()), np.ones((3, 3, 3)))
-        voxels = np.argwhere(pieces)
-        nearest = voxels[np.linalg.norm(source.to_lps(voxels + low) - mark.center_lps_mm, axis=1).argmin()]
-        mask = pieces == pieces[tuple(nearest)]
-        tight = bounding_box(mask)
-        box = tuple(slice(side.start + at, side.stop + at) for side, at in zip(tight, low.tolist(), strict=True))
-        return Outline(box, mask[tight])
+        # Thick slices would make a threshold's volume depend on where they fall. So it is taken on the zoomed cube.
+        volume_mm3 = _middle_piece_voxels(chance.cpu().numpy()) * (field / SIZE) ** 3
+        piece = _nearest_piece(on_source >= _FAINTEST * on_source.max(), source.to_index(mark.center_lps_mm) - low)
+        ranked = np.sort(on_source[piece])[::-1]
+        least = ranked[np.clip(round(volume_mm3 / source.voxel_mm3), 1, len(ranked)) - 1]
+        mask = _nearest_piece(piece & (on_source >= least), source.to_index(mark.center_lps_mm) - low)
+        return Outline.around(mask, low)
+
+
+def _middle_piece_voxels(chance: Floats) -> float:
+    """The volume of the piece at the cube's middle. Voxels at its edge count in part."""
+    level = min(_INSIDE, 0.7 * float(chance.max()))
+    piece = _nearest_piece(chance >= level, np.full(3, (SIZE - 1) / 2))
+    return float(np.clip(0.5 + (chance[dilate(piece, 1)] - level) / (1.6 * level), 0, 1).sum())
+
+
+def _nearest_piece(mask: Bools, index: Floats) -> Bools:
+    pieces, count = ndimage.label(mask, np.ones((3, 3, 3)))
+    if count == 1:
+        return mask
+    voxels = np.argwhere(pieces)
+    return np.asarray(pieces == pieces[tuple(voxels[np.linalg.norm(voxels - index, axis=1).argmin()])])

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pulmonode.models.config import FilterConfig
 from pulmonode.models.imaging.lungs import Chest
 from pulmonode.models.imaging.sampling import COARSE_MM, cut
-from pulmonode.models.imaging.volume import Floats, bounding_box
+from pulmonode.models.imaging.volume import Bools, Floats, bounding_box
 from pulmonode.models.networks import int8
 from pulmonode.models.networks.stage import Stage
 
@@ -20,7 +20,7 @@ SLICE_STEP = 2
 _MARGIN_SLICES = 8
 
 
-def levels_of(chest: Chest, step: int = SLICE_STEP) -> NDArray[np.intp]:
+def lung_slices(chest: Chest, step: int = SLICE_STEP) -> NDArray[np.intp]:
     """The 1 mm slices that span the search region."""
     span = bounding_box(chest.region)[0]
     return np.arange(span.start * COARSE_MM, min(span.stop * COARSE_MM, len(chest.fine.hu)), step)
@@ -38,14 +38,6 @@ class SliceFilter(Stage):
         self.net = self.network()
         self.register_buffer("threshold", torch.tensor(-torch.inf))
 
-    @classmethod
-    def build(cls, config: FilterConfig) -> Any:
-        if config.network == "alexnet":
-            from pulmonode.models.networks.paper.alexnet import AlexNetFilter
-
-            return AlexNetFilter(config)
-        return cls(config)
-
     def network(self) -> Any:
         first, rest = self.config.widths
         layers: list[nn.Module] = []
@@ -62,26 +54,40 @@ class SliceFilter(Stage):
         maps: Tensor = self.net(self.window(hu).contiguous(memory_format=torch.channels_last))
         return maps.float().amax(dim=(1, 2, 3))
 
-    def to_int8(self) -> None:
-        int8.convert_layers(self.net, int8.measure(self, int8.probe()[:, 21:28:3]))
+    def read_probe(self) -> None:
+        self(int8.probe()[:, 21:28:3])
+
+    def to_int8(self, ranges: int8.Ranges) -> None:
+        int8.convert_layers(self.net, ranges)
         self.window = int8.Window()
 
     @torch.inference_mode()
-    def logits(self, chest: Chest) -> Floats:
-        """A logit for each 1 mm slice. Slices outside the search region get minus infinity."""
+    def logits(self, chest: Chest, chosen: NDArray[np.intp]) -> Floats:
+        """A logit for each of the chosen 1 mm slices."""
         hu = chest.fine.hu
-        logits = np.full(len(hu), -np.inf)
         _, *plane = (slice(side.start * COARSE_MM, side.stop * COARSE_MM) for side in bounding_box(chest.region))
-        chosen = levels_of(chest)
         around = torch.from_numpy(np.clip(chosen[:, None] + CONTEXT, 0, len(hu) - 1)).to(hu.device)
         low, high = np.array([(0, len(hu)), *((side.start, side.stop) for side in plane)]).T
         sides = np.minimum([len(hu), *self.rounded(high - low)[1:]], hu.shape)
         slices = cut(hu, np.minimum(low, hu.shape - sides), sides)
-        logits[chosen] = self.in_batches(
+        return self.in_batches(
             lambda batch: self(slices.index_select(0, batch.flatten()).view(*batch.shape, *sides[1:])), around
         )
-        return logits
 
     def ranges(self, chest: Chest) -> list[range]:
-        kept = ndimage.maximum_filter1d(self.logits(chest) > float(self.threshold), 2 * _MARGIN_SLICES + 1)
+        """A slice that passes keeps those around it, so a few are read first, and others only where they can add."""
+        slices = lung_slices(chest)
+        passes = np.zeros(len(chest.fine.hu), bool)
+        first = np.union1d(slices[:: 2 * _MARGIN_SLICES // SLICE_STEP], slices[-1:])
+        passes[first] = self.logits(chest, first) > float(self.threshold)
+        in_doubt = ~_with_margin(passes)
+        in_doubt[: slices[0]] = in_doubt[slices[-1] + SLICE_STEP :] = False
+        others = np.setdiff1d(slices[_with_margin(in_doubt)[slices]], first)
+        if len(others):
+            passes[others] = self.logits(chest, others) > float(self.threshold)
+        kept = _with_margin(passes)
         return [range(run.start, run.stop) for (run,) in ndimage.find_objects(ndimage.label(kept)[0])]
+
+
+def _with_margin(slices: Bools) -> Bools:
+    return np.asarray(ndimage.maximum_filter1d(slices, 2 * _MARGIN_SLICES + 1))

@@ -1,7 +1,9 @@
 """Weights on disk: one safetensors file for each stage, with its configuration inside."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
@@ -17,11 +19,14 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from pulmonode.models.errors import ModelError
 from pulmonode.models.imaging.sampling import CPU, Window
+from pulmonode.models.networks import int8
 from pulmonode.models.networks.unet import ALIGNMENT
+from pulmonode.schema.arithmetic import Arithmetic
 
 SHIPPED = Path(__file__).parents[1] / "weights"
-FORMAT = 2
+FORMAT = 3
 _SIDE_MULTIPLE = {"cuda": 64}
+_RANGES = "int8_ranges."
 
 
 class Stage(nn.Module):
@@ -33,13 +38,11 @@ class Stage(nn.Module):
 
     def __init__(self, config: Any) -> None:
         super().__init__()
-        self.config, self.device = config, CPU
+        self.config = config
+        self.device = CPU
         self.window: nn.Module = Window()
-
-    @classmethod
-    def build(cls, config: Any) -> Self:
-        """The stage in the form that its configuration names."""
-        return cls(config)
+        self.arithmetic: Arithmetic = "float32"
+        self._stored_ranges: dict[str, Tensor] = {}
 
     def initialise(self) -> None:
         """Set the weights that training starts from."""
@@ -51,6 +54,11 @@ class Stage(nn.Module):
     @classmethod
     def path(cls, folder: Path) -> Path:
         return folder / f"{cls.name}.safetensors"
+
+    @classmethod
+    def source(cls, folder: Path) -> Path:
+        """The file that holds this stage of the model in a folder."""
+        return cls.path(folder)
 
     @classmethod
     def parse_config(cls, fields: dict[str, Any]) -> Any:
@@ -68,22 +76,30 @@ class Stage(nn.Module):
     def fuse_batch_norm(self) -> Self:
         """Fold each batch norm into the convolution before it. The stage is then for inference only."""
         for layers in [module for module in self.modules() if isinstance(module, nn.Sequential)]:
-            for at, (conv, norm) in enumerate(pairwise(list(layers))):
+            for index, (conv, norm) in enumerate(pairwise(list(layers))):
                 if isinstance(conv, nn.Conv2d | nn.Conv3d) and isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):
-                    layers[at], layers[at + 1] = fuse_conv_bn_eval(conv, norm), nn.Identity()
+                    layers[index] = fuse_conv_bn_eval(conv, norm)
+                    layers[index + 1] = nn.Identity()
         return self.place(self.device)
 
     def optimize_for_inference(self) -> Self:
         """Fold, then go to half precision on a GPU and to 8-bit integers on x86. For stages that only score."""
         self.fuse_batch_norm()
         if self.device.type == "cuda":
-            return self.half()
-        if self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-            self.to_int8()
+            self.half()
+            self.arithmetic = "float16"
+        elif self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+            ranges = self._stored_ranges or int8.measure(self, self.read_probe)  # Formats 1 and 2 have none stored.
+            if ranges:
+                self.to_int8({self.get_submodule(name): limits for name, limits in ranges.items()})
+                self.arithmetic = "int8"
         return self
 
-    def to_int8(self) -> None:
-        """A stage that does not say how stays in floats."""
+    def read_probe(self) -> None:
+        """Run on `int8.probe()`. A stage that does not stays in floats."""
+
+    def to_int8(self, ranges: int8.Ranges) -> None:
+        """Convert the layers that `read_probe` ran."""
 
     def rounded(self, sides: NDArray[np.intp]) -> NDArray[np.intp]:
         """Sides that the network can take. cuDNN plans anew for each shape, so a GPU is given few different ones."""
@@ -92,7 +108,8 @@ class Stage(nn.Module):
 
     def in_batches(self, work: Callable[[Tensor], Tensor], rows: Tensor) -> NDArray[np.float64]:
         """Answers for any number of rows. On a GPU the last batch is filled up, for the same reason."""
-        size, count = self.batch_size, len(rows)
+        size = self.batch_size
+        count = len(rows)
         if self.device.type == "cuda":
             size *= 4
             rows = torch.cat([rows, rows.new_zeros(-count % size, *rows.shape[1:])])
@@ -101,24 +118,40 @@ class Stage(nn.Module):
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         tensors = {key: value.cpu().contiguous() for key, value in self.state_dict().items()}
+        fused = deepcopy(self).place(CPU).eval().fuse_batch_norm()
+        tensors |= {_RANGES + name: limits for name, limits in int8.measure(fused, fused.read_probe).items()}
         header = json.dumps({"format": FORMAT, "config": asdict(self.config)})
         partial = self.path(folder).with_suffix(".partial")
         partial.write_bytes(save(tensors, {"pulmonode": header}))
         partial.replace(self.path(folder))
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device) -> Self:
-        path = cls.path(folder)
-        try:
-            with safe_open(path, "pt") as file:
-                header = json.loads(file.metadata()["pulmonode"])
+    def header(cls, folder: Path) -> dict[str, Any]:
+        """The `format` and `config` of this stage's file."""
+        with cls._reading(folder) as path, safe_open(path, "pt") as file:
+            header = json.loads(file.metadata()["pulmonode"])
             if header["format"] > FORMAT:
                 raise ModelError(f"{path} was written by a newer release of Pulmonode")
-            stage = cls.build(cls.parse_config(header["config"]))
-            stage.load_state_dict(load_file(path))
+            return {"format": header["format"], "config": header["config"]}
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> Self:
+        with cls._reading(folder) as path:
+            stage = cls(cls.parse_config(cls.header(folder)["config"]))
+            tensors = load_file(path)
+            for key in [key for key in tensors if key.startswith(_RANGES)]:
+                stage._stored_ranges[key.removeprefix(_RANGES)] = tensors.pop(key)
+            stage.load_state_dict(tensors)
+        return stage.place(device).eval()
+
+    @classmethod
+    @contextmanager
+    def _reading(cls, folder: Path) -> Iterator[Path]:
+        path = cls.source(folder)
+        try:
+            yield path
         except (OSError, SafetensorError, KeyError, TypeError, RuntimeError) as error:
             raise ModelError(f"{path} is not a usable {cls.name} model: {error}") from error
-        return stage.place(device).eval()
 
 
 def pick_device(name: str) -> torch.device:

@@ -1,49 +1,75 @@
-"""Tell solid, part-solid and non-solid nodules apart by the densities inside their outline."""
+"""Judge a nodule's type, spiculation and calcification from its voxels."""
 
-from typing import get_args
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pulmonode.models.config import TextureConfig
-from pulmonode.models.imaging.measure import NoduleType, equivalent_diameter_mm
+from pulmonode.models.imaging.measure import Appearance, NoduleType, equivalent_diameter_mm
+from pulmonode.models.imaging.sampling import Voxels, patches, views
 from pulmonode.models.imaging.volume import Bools, Volume
+from pulmonode.models.networks.segmenter import SIZE, field_mm
 from pulmonode.models.networks.stage import Stage
+from pulmonode.models.networks.unet import conv_block
 
-TYPES: tuple[NoduleType, ...] = get_args(NoduleType)
-_PERCENTILES = (10, 25, 50, 75, 90, 100)
-_LEVELS_HU = (-600, -450, -300, -150)
-
-
-def type_of_rating(texture: float) -> NoduleType:
-    """LIDC's mean texture rating runs from 1 to 5; each type takes a third of that."""
-    return TYPES[int(np.digitize(texture, (7 / 3, 11 / 3 + 1e-2)))]
+SPICULATED_RATING = 2.9  # The readers' mean, from 1 for none to 5 for marked.
+_CALCIUM_WINDOW_HU = (100, 900)
+_VIEWS = 4
+_SUBSOLID = 0.5
+_SPICULATED = 0.5
 
 
-def features(volume: Volume, mask: Bools) -> Tensor:
-    """Densities, with the size and slice distance that say how much partial volume thins them."""
-    hu = volume.hu[mask].clip(-1000, 200)
-    diameter_mm = equivalent_diameter_mm(len(hu) * volume.voxel_mm3)
-    step_mm = min(volume.spacing_mm[0], 3.0)
-    densities = [*(np.percentile(hu, _PERCENTILES) + 400) / 300, *(2 * (hu > level).mean() - 1 for level in _LEVELS_HU)]
-    sizes = [np.log(min(diameter_mm, 30) / 8), step_mm - 1.5, 4 * min(step_mm / diameter_mm, 1) - 1]
-    return torch.tensor(densities + sizes, dtype=torch.float32)
+@dataclass(frozen=True)
+class TextureLogits:
+    """Types in the order of TYPES, and calcification as none, a benign pattern and another pattern."""
+
+    type: Tensor
+    spiculated: Tensor
+    calcification: Tensor
 
 
 class Texture(Stage):
+    """A CNN on the segmenter's zoomed cube. It sees the vessels around the nodule, and so how blurred the scan is."""
+
     name = "texture"
     config_type = TextureConfig
 
     def __init__(self, config: TextureConfig) -> None:
         super().__init__(config)
-        inputs = len(_PERCENTILES) + len(_LEVELS_HU) + 3
-        self.net = nn.Sequential(nn.Linear(inputs, config.width), nn.Tanh(), nn.Linear(config.width, len(TYPES)))
+        width = config.width
+        self.features = nn.Sequential(
+            conv_block(3, width, 4, 2),
+            conv_block(width, width),
+            conv_block(width, 2 * width, 4, 2),
+            conv_block(2 * width, 2 * width),
+            conv_block(2 * width, 3 * width, 4, 2),
+        )
+        self.head = nn.Sequential(nn.Dropout(0.3), nn.Linear(6 * width, 7))
 
-    def forward(self, rows: Tensor) -> Tensor:
-        logits: Tensor = self.net(rows.to(self.device))
-        return logits
+    def forward(self, hu: Tensor, fields_mm: Tensor) -> TextureLogits:
+        low, high = _CALCIUM_WINDOW_HU
+        calcium = ((hu - low) / (high - low)).clamp(0, 1).mul(3)
+        zoom = (fields_mm / SIZE).log().to(hu)[:, None, None, None].expand_as(hu)
+        channels = torch.stack([self.window(hu), calcium, zoom], 1)
+        cells = self.features(channels.contiguous(memory_format=torch.channels_last_3d))
+        middle = cells[:, :, 1:-1, 1:-1, 1:-1]
+        logits = self.head(torch.cat([middle.mean((2, 3, 4)), cells.mean((2, 3, 4))], 1)).float()
+        return TextureLogits(logits[:, :3], logits[:, 3], logits[:, 4:])
 
     @torch.inference_mode()
-    def classify(self, volume: Volume, mask: Bools) -> NoduleType:
-        return TYPES[int(self(features(volume, mask)).argmax())]
+    def judge(self, fine: Voxels, volume: Volume, mask: Bools) -> Appearance:
+        """The appearance of the nodule that `mask` outlines in `volume`."""
+        field = field_mm(equivalent_diameter_mm(mask.sum() * volume.voxel_mm3))
+        cube = patches([(fine, volume.to_lps(np.argwhere(mask).mean(axis=0)))], field, SIZE).to(self.device)
+        logits = self(torch.cat([view for view, _ in views(cube, range(_VIEWS))]), cube.new_full([_VIEWS], field))
+        non_solid, part_solid, _ = logits.type.softmax(1).mean(0).tolist()
+        nodule_type: NoduleType = "solid"
+        if non_solid + part_solid > _SUBSOLID:
+            nodule_type = "non-solid" if non_solid > part_solid else "part-solid"
+        return Appearance(
+            type=nodule_type,
+            spiculated=bool(logits.spiculated.sigmoid().mean() > _SPICULATED),
+            benign_pattern=bool(logits.calcification.softmax(1).mean(0)[1] > 0.5),
+        )

@@ -7,7 +7,7 @@ STRIDE = 2
 ALIGNMENT = 8
 
 
-def _conv(before: int, after: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+def conv_block(before: int, after: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(
         nn.Conv3d(before, after, kernel, stride, padding=1, bias=False), nn.BatchNorm3d(after), nn.ReLU(inplace=True)
     )
@@ -24,11 +24,11 @@ class UNet(nn.Module):
     def __init__(self, widths: tuple[int, int, int], outputs: int) -> None:
         super().__init__()
         top, middle, bottom = widths
-        self.down1 = nn.Sequential(_conv(1, top, 4, STRIDE), _conv(top, top))
-        self.down2 = nn.Sequential(_conv(top, middle, 4, 2), _conv(middle, middle))
-        self.down3 = nn.Sequential(_conv(middle, bottom, 4, 2), _conv(bottom, bottom))
-        self.lift2, self.up2 = nn.Conv3d(bottom, middle, 1), _conv(middle, middle)
-        self.lift1, self.up1 = nn.Conv3d(middle, top, 1), _conv(top, top)
+        self.down1 = nn.Sequential(conv_block(1, top, 4, STRIDE), conv_block(top, top))
+        self.down2 = nn.Sequential(conv_block(top, middle, 4, 2), conv_block(middle, middle))
+        self.down3 = nn.Sequential(conv_block(middle, bottom, 4, 2), conv_block(bottom, bottom))
+        self.lift2, self.up2 = nn.Conv3d(bottom, middle, 1), conv_block(middle, middle)
+        self.lift1, self.up1 = nn.Conv3d(middle, top, 1), conv_block(top, top)
         self.merge2, self.merge1 = Merge(), Merge()
         self.head = nn.Conv3d(top, outputs, 1)
 

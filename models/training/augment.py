@@ -1,53 +1,96 @@
-"""Random changes of pose and of image quality, as scanners and patients vary."""
+"""Random changes of pose and of image quality, as scanners and patients vary. Each works on a whole batch."""
 
 import numpy as np
 import torch
 from numpy.random import Generator
+from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 from torch import Tensor
+from torch.nn import functional as F
 
+from pulmonode.models.imaging.sampling import as_tensor
 from pulmonode.models.imaging.volume import Floats
 
-BLOCK = 50  # Every sample is cut to the size of the public cubes first, so none betrays its source.
+_THICK_SHARE = 0.35
+_THICKNESS_MM = (1.5, 5.5)
 
 
-def pose(rng: Generator, max_zoom: float = 1.25) -> Floats:
-    """A matrix from patch steps to volume steps. Some only flip and turn, which keeps the image sharp."""
-    matrix = np.diag(rng.choice([-1.0, 1.0], 3))[[0, 2, 1] if rng.random() < 0.5 else [0, 1, 2]]
-    kind = rng.random()
-    if kind < 0.25:
-        return matrix
-    if kind < 0.75:
-        turn = Rotation.from_rotvec([rng.uniform(-np.pi, np.pi), 0, 0]) * Rotation.from_rotvec(rng.normal(0, 0.12, 3))
-    else:
-        turn = Rotation.from_quat(rng.normal(size=4))
-    zoom = max_zoom ** rng.uniform(-1, 1) * np.exp(rng.normal(0, 0.04, 3))
-    return np.asarray(turn.as_matrix() @ matrix * zoom)
+def poses(rng: Generator, count: int, max_zoom: float = 1.25) -> Floats:
+    """Matrices from patch steps to volume steps. Some only flip and turn, which keeps the image sharp."""
+    flips = np.eye(3) * rng.choice([-1.0, 1.0], (count, 1, 3))
+    swapped = rng.random(count) < 0.5
+    flips[swapped] = flips[swapped][:, [0, 2, 1]]
+    about_z = Rotation.from_rotvec(rng.uniform(-np.pi, np.pi, (count, 1)) * [1, 0, 0])
+    tilted = (about_z * Rotation.from_rotvec(rng.normal(0, 0.12, (count, 3)))).as_matrix()
+    kind = rng.random((count, 1, 1))
+    turns = np.where(kind < 0.85, tilted, any_turns(rng, count))
+    zooms = max_zoom ** rng.uniform(-1, 1, (count, 1, 1)) * np.exp(rng.normal(0, 0.06, (count, 1, 3)))
+    return np.asarray(np.where(kind < 0.2, flips, turns @ flips * zooms))
 
 
-def quarter_turn(rng: Generator) -> Floats:
-    """The same for a turn about the body's axis by 0, 90, 180 or 270 degrees."""
-    return np.asarray(Rotation.from_rotvec([rng.integers(4) * np.pi / 2, 0, 0]).as_matrix().round())
+def any_turns(rng: Generator, count: int) -> Floats:
+    return np.asarray(Rotation.from_quat(rng.normal(size=(count, 4))).as_matrix())
 
 
-def degrade(hu: Tensor, rng: Generator) -> Tensor:
-    """Simulate thick slices, soft and sharp kernels, low dose and contrast agent on an upright block."""
-    if rng.random() < 0.2:
-        hu = (_thick_slices(len(hu), rng.uniform(1.5, 3.2), rng.random()) @ hu.flatten(1)).view_as(hu)
-    if rng.random() < 0.3:
-        hu = hu + float(rng.uniform(10, 70)) * torch.randn_like(hu)
-    if rng.random() < 0.35:
-        around = hu.roll(1, 1) + hu.roll(-1, 1) + hu.roll(1, 2) + hu.roll(-1, 2)
-        hu = hu + float(rng.uniform(-0.12, 0.2)) * (4 * hu - around)
-    if rng.random() < 0.6:
-        hu = (hu + 900) * float(rng.uniform(0.9, 1.12)) - 900 + float(rng.normal(0, 25))
-    return hu
+def quarter_turns(rng: Generator, count: int) -> Floats:
+    """Turns about the body's axis by 0, 90, 180 or 270 degrees."""
+    turns = Rotation.from_rotvec(rng.integers(4, size=(count, 1)) * [np.pi / 2, 0, 0])
+    return np.asarray(turns.as_matrix().round())
 
 
-def _thick_slices(depth: int, thickness_mm: float, phase: float) -> Tensor:
-    """The matrix that averages 1 mm slices into thick ones, and interpolates them back."""
-    centers = (np.arange(-1, depth / thickness_mm + 2) - phase) * thickness_mm
-    distance = np.abs(np.arange(depth)[:, None] - centers)
-    average = np.clip(thickness_mm / 2 + 0.5 - distance, 0, 1).T
-    matrix = np.clip(1 - distance / thickness_mm, 0, 1) @ (average / np.maximum(average.sum(1, keepdims=True), 1e-6))
-    return torch.tensor(matrix / matrix.sum(1, keepdims=True), dtype=torch.float32)
+def resample(
+    blocks: Tensor, centers: Floats, matrices: Floats, shape: tuple[int, int, int], outside: str = "reflection"
+) -> Tensor:
+    """From each block, the patch whose voxel i lies at `center + matrix @ (i - middle)`."""
+    size = np.array(blocks.shape[1:])
+    rows = np.concatenate([(2 * matrices / size[:, None]).mT, ((2 * centers + 1) / size - 1)[:, None]], axis=1)
+    *steps, middle = as_tensor(rows[..., ::-1], blocks.device).unbind(1)
+    z, y, x = (
+        (torch.arange(n, device=blocks.device) - (n - 1) / 2)[:, None] * step[:, None]
+        for n, step in zip(shape, steps, strict=True)
+    )
+    grid = (z + middle[:, None])[:, :, None, None] + (y[:, :, None] + x[:, None])[:, None]
+    return F.grid_sample(blocks[:, None], grid, padding_mode=outside, align_corners=False)[:, 0]
+
+
+def slice_thicknesses_mm(rng: Generator, count: int) -> Floats:
+    """The slices to simulate. Those of 1 mm are the scan's own."""
+    low, high = np.log(_THICKNESS_MM)
+    thick_mm = np.exp(rng.uniform(low, high, count))
+    return np.where(rng.random(count) < _THICK_SHARE, thick_mm, 1.0)
+
+
+def degrade(hu: Tensor, thickness_mm: Floats, rng: Generator) -> Tensor:
+    """Simulate low dose, thick slices, soft and sharp kernels and contrast agent on upright blocks."""
+    count, depth = hu.shape[:2]
+
+    def sometimes(share: float, values: Floats) -> Tensor:
+        return per_sample(np.where(rng.random(count) < share, values, 0), hu)
+
+    hu = hu + sometimes(0.35, rng.uniform(10, 90, count)) * torch.randn_like(hu)
+    phases = np.where(thickness_mm > 1, rng.random(count), 0)
+    hu = (thick_slices(depth, thickness_mm, phases, hu.device) @ hu.flatten(2)).view_as(hu)
+    around = hu.roll(1, 2) + hu.roll(-1, 2) + hu.roll(1, 3) + hu.roll(-1, 3)
+    hu = hu + sometimes(0.45, rng.uniform(-0.16, 0.2, count)) * (4 * hu - around)
+    gain = 1 + sometimes(0.6, rng.uniform(-0.08, 0.1, count))
+    return (hu + 900) * gain - 900 + sometimes(0.6, rng.normal(0, 25, count))
+
+
+def thick_slices(depth: int, thickness: Floats, phase: Floats, device: torch.device) -> Tensor:
+    """The matrices that average slices into thicker ones, and interpolate them back."""
+    step, shift = (as_tensor(values, device)[:, None, None] for values in (thickness, phase))
+    centers = (torch.arange(-1, depth + 2, device=device) - shift) * step
+    distance = (torch.arange(depth, device=device)[:, None] - centers).abs()
+    average = F.normalize((step / 2 + 0.5 - distance).clamp(0, 1).mT, p=1, dim=2)
+    return F.normalize((1 - distance / step).clamp(0, 1) @ average, p=1, dim=2)
+
+
+def smooth_noise(count: int, shape: tuple[int, ...], cell_voxels: float, device: torch.device) -> Tensor:
+    """Noise with a spread near 1 that changes over about `cell_voxels`."""
+    cells = [int(side / cell_voxels) + 2 for side in shape]
+    return 1.8 * F.interpolate(torch.randn(count, 1, *cells, device=device), shape, mode="trilinear")[:, 0]
+
+
+def per_sample(values: ArrayLike, like: Tensor) -> Tensor:
+    """One number for each volume of a batch, shaped to combine with it."""
+    return as_tensor(values, like.device)[:, None, None, None]

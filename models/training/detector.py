@@ -1,5 +1,6 @@
 """Train the detector on mosaics of crops, mining its false marks as it learns."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,101 +10,112 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pulmonode.models.data.dataset import Dataset
-from pulmonode.models.imaging.sampling import sample
-from pulmonode.models.imaging.volume import Floats
+from pulmonode.models.imaging.sampling import as_tensor
+from pulmonode.models.imaging.volume import Bools, Floats
 from pulmonode.models.networks.detector import Detector
 from pulmonode.models.networks.unet import STRIDE
-from pulmonode.models.training.augment import pose
-from pulmonode.models.training.locations import Block, SampleLocation, Sites, false_marks, pick
+from pulmonode.models.training.augment import poses, resample
+from pulmonode.models.training.blocks import BlockCutter, Blocks, Sample, added_nodule
+from pulmonode.models.training.drawn_nodules import DrawnNodule
+from pulmonode.models.training.locations import Locations, SampleLocation, pick
 from pulmonode.models.training.loop import Run, fit
+from pulmonode.models.training.mining import false_marks
 
 _CROP = 40
-_CROPS = 16  # Two mosaics of eight: a crop's edges then meet anatomy, as in a scan, and not padding.
 _MAX_SHIFT = 13
-_MINED_A_SCAN = 80
+_NODULE_SHARE = 0.55
+_MINED_SHARE = 0.25
+_MINED_PER_SCAN = 80
 _MINED_SCANS = 100
-_CELLS = torch.cartesian_prod(*[torch.arange(_CROP // STRIDE) * STRIDE + (STRIDE - _CROP) / 2] * 3)
+
+Mined = tuple[str, tuple[float, ...]]
+"""A scan's name, and a place in it."""
 
 
 def train(run: Run, detector: Detector, training: Dataset) -> None:
-    config, sites = detector.config, Sites(training)
+    config = detector.config
+    locations = Locations(training)
+    cutter = BlockCutter(run.device)
+    scans = {scan.name: scan for scan in locations.scans}
     memory: dict[str, Any] = {"hard": []}
     mining_steps = {config.steps * i // (config.mining_rounds + 1) for i in range(config.mining_rounds + 1)}
     if not run.start_from:
         mining_steps.discard(0)
-    scans = {scan.name: scan for scan in sites.scans}
 
-    def draw(rng: Generator) -> Block:
+    @cache
+    def location_of(name: str, lps_mm: tuple[float, ...]) -> SampleLocation:
+        return SampleLocation(scans[name], np.array(lps_mm))
+
+    def draw(rng: Generator) -> Sample:
         kind = rng.random()
-        if kind < config.paste_share and sites.implants:
-            return sites.anywhere(rng, aerated=True).block(rng, pick(sites.implants, rng))
-        if kind < 0.5:
-            return pick(sites.masses if sites.masses and rng.random() < 0.05 else sites.nodules, rng).block(rng)
-        if kind < 0.8 and memory["hard"]:
-            name, lps_mm, coarse = pick(memory["hard"], rng)
-            return SampleLocation(scans[name], np.array(lps_mm), coarse).block(rng)
-        return sites.anywhere(rng, coarse=rng.random() < 0.15).block(rng)
+        if kind < config.drawn_share:
+            return added_nodule(locations, DrawnNodule.random(rng), rng)
+        if kind < config.drawn_share + config.paste_share and locations.has_outlined:
+            return added_nodule(locations, locations.outlined(rng), rng)
+        if kind < _NODULE_SHARE:
+            return Sample(pick(locations.nodules, rng))
+        if kind < _NODULE_SHARE + _MINED_SHARE and memory["hard"]:
+            return Sample(location_of(*pick(memory["hard"], rng)))
+        return Sample(locations.anywhere(rng), recurs=False)
 
     def loss_at(step: int, rng: Generator) -> Tensor:
         if step in mining_steps:
             # Half of the older finds stay, or the network would forget them.
-            memory["hard"] = memory["hard"][::2] + _mine(run, detector, sites, rng)
-        crops, targets = zip(*(_crop(draw(rng), rng) for _ in range(_CROPS)), strict=True)
+            memory["hard"] = memory["hard"][::2] + _mine(run, detector, locations, rng)
+        crops, targets = _crops(cutter.batch([draw(rng) for _ in range(config.samples)], rng), rng)
         with run.autocast():
-            out = detector(_mosaic(torch.stack(crops)[:, None])[:, 0])
-        return _loss(out, _mosaic(torch.stack(targets)).to(run.device))
+            out = detector(_mosaics(crops[:, None])[:, 0])
+        return _loss(out, _mosaics(targets)).div(config.samples / 2)
 
     fit(run, detector.name, detector, config, loss_at, memory)
 
 
-def _mine(run: Run, detector: Detector, sites: Sites, rng: Generator) -> list[tuple[str, list[float], bool]]:
+def _mine(run: Run, detector: Detector, locations: Locations, rng: Generator) -> list[Mined]:
     detector.eval()
-    hard = []
-    chosen = rng.permutation(len(sites.scans))[:_MINED_SCANS]
+    hard: list[Mined] = []
+    chosen = rng.permutation(len(locations.scans))[:_MINED_SCANS]
     for done, index in enumerate(chosen, 1):
+        scan = locations.scans[index]
         with run.autocast():
-            marks = false_marks(detector, sites.scans[index], min_logit=-3.5)[:_MINED_A_SCAN]
+            marks = false_marks(detector, scan, -3.5, rng)[:_MINED_PER_SCAN]
         for mark in marks:
-            repeats = 1 + (mark.logit > -2) + 2 * (mark.logit > -1)
-            hard += [(sites.scans[index].name, mark.center_lps_mm.tolist(), mark.mass)] * repeats
+            repeats = 4 if mark.logit > -1 else 2 if mark.logit > -2 else 1
+            hard += [(scan.name, tuple(mark.center_lps_mm.tolist()))] * repeats
         run.progress("mining false marks", done, len(chosen))
     detector.train()
     return hard
 
 
-def _crop(block: Block, rng: Generator) -> tuple[Tensor, Tensor]:
-    matrix = pose(rng)
-    center = np.floor(block.focus + matrix @ rng.uniform(-_MAX_SHIFT, _MAX_SHIFT, 3)) + 0.5
-    inverse, zoom = np.linalg.inv(matrix), abs(np.linalg.det(matrix)) ** (1 / 3)
-    nodules, ignored = (
-        np.column_stack([(rows[:, :3] - center) @ inverse.T, rows[:, 3] / zoom])
-        for rows in (block.nodules, block.ignored)
-    )
-    return sample(block.hu, center, matrix, (_CROP,) * 3), _targets(nodules, ignored)
+def _crops(blocks: Blocks, rng: Generator) -> tuple[Tensor, Tensor]:
+    count = len(blocks.hu)
+    matrices = poses(rng, count)
+    shifts = (matrices @ rng.uniform(-_MAX_SHIFT, _MAX_SHIFT, (count, 3, 1)))[..., 0]
+    centers = np.floor(blocks.focus + shifts) + 0.5
+    places = (blocks.findings[..., :3] - centers[:, None]) @ np.linalg.inv(matrices).mT
+    diameters = blocks.findings[..., 3] / abs(np.linalg.det(matrices))[:, None] ** (1 / 3)
+    crops = resample(blocks.hu, centers, matrices, (_CROP, _CROP, _CROP))
+    return crops, _targets(places, diameters, blocks.is_learned, crops.device)
 
 
-def _targets(nodules: Floats, ignored: Floats) -> Tensor:
+def _targets(places: Floats, diameters: Floats, is_learned: Bools, device: torch.device) -> Tensor:
     """Channels: weight as a centre, weight as background, offset (3) and log diameter."""
-    target = torch.zeros(len(_CELLS), 6)
-    target[:, 1] = 1
-    for i, row in enumerate(np.vstack([nodules, ignored])):
-        radius, outermost = row[3] / 2, np.abs(row[:3]).max()
-        if outermost > _CROP / 2 + radius + 2:
-            continue
-        offset = torch.tensor(row[:3], dtype=torch.float32) - _CELLS
-        distance = offset.norm(dim=1)
-        target[distance < radius + 1.5, 1] = 0
-        if i < len(nodules) and outermost < _CROP / 2 - max(0.6 * radius, 2):
-            core_radius = max(0.45 * radius, 1.8)
-            core = distance < core_radius
-            weight = torch.exp(-((distance[core] / core_radius) ** 2) * 2)
-            target[core, 0] = weight / weight.sum()
-            target[core, 2:5] = offset[core] / STRIDE
-            target[core, 5] = float(np.log(row[3]))
-    return target.T.reshape(6, *[_CROP // STRIDE] * 3)
+    is_inside = np.abs(places).max(axis=2) < _CROP / 2 - np.maximum(0.3 * diameters, 2)
+    rows = as_tensor(np.dstack([places, diameters, is_learned & is_inside]), device)
+    cells = torch.cartesian_prod(*[torch.arange(_CROP // STRIDE, device=device) * STRIDE + (STRIDE - _CROP) / 2] * 3)
+    radius = rows[..., 3:4] / 2
+    distance = (rows[:, :, None, :3] - cells).norm(dim=3)
+    background = (distance >= radius + 1.5).all(dim=1)
+    from_core = distance / (0.45 * radius).clamp(min=1.8)
+    weights = F.normalize(torch.exp(-2 * from_core**2) * (from_core < 1) * rows[..., 4:], p=1, dim=2)
+    center, owner = weights.max(dim=1)
+    owners = rows.gather(1, owner[..., None].expand(-1, -1, rows.shape[2]))
+    offsets = ((owners[..., :3] - cells) / STRIDE).unbind(2)
+    target = torch.stack([center, background.float(), *offsets, owners[..., 3].log()], dim=1)
+    return target.view(len(rows), 6, *[_CROP // STRIDE] * 3)
 
 
-def _mosaic(crops: Tensor) -> Tensor:
+def _mosaics(crops: Tensor) -> Tensor:
+    """Cubes of eight crops: a crop's edges then meet anatomy, as in a scan, and not padding."""
     _, channels, side, _, _ = crops.shape
     tiles = crops.view(-1, 2, 2, 2, channels, side, side, side).permute(0, 4, 1, 5, 2, 6, 3, 7)
     return tiles.reshape(-1, channels, 2 * side, 2 * side, 2 * side)
@@ -111,10 +123,11 @@ def _mosaic(crops: Tensor) -> Tensor:
 
 def _loss(out: Tensor, target: Tensor) -> Tensor:
     """Focal loss on the heat map, in which each nodule counts once whatever its size, plus regression."""
-    logit, center, background = out[:, 0], target[:, 0], target[:, 1]
+    logit = out[:, 0]
+    center, background = target[:, 0], target[:, 1]
     score = logit.sigmoid()
     missed = center * (1 - score) * F.softplus(-logit)
     false = background * score**2 * F.softplus(logit)
     errors = F.smooth_l1_loss(out[:, 1:], target[:, 2:], beta=0.1, reduction="none")
     regression = center * (0.15 * errors[:, :3].sum(1) + errors[:, 3])
-    return (2 * missed.sum() + false.sum() + regression.sum()) / (_CROPS / 2)
+    return 2 * missed.sum() + false.sum() + regression.sum()

@@ -15,9 +15,7 @@ from torch import Tensor, nn
 from pulmonode.models.config import Schedule
 from pulmonode.models.errors import DataError
 from pulmonode.models.networks.stage import Stage
-
-Progress = Callable[[str, int, int], None]
-"""Told what is being done, and how many of how many steps are over."""
+from pulmonode.models.timing import Progress
 
 _CHECKPOINT_STEPS = 200
 _WARM_UP_STEPS = 100
@@ -33,6 +31,7 @@ class Run:
     start_from: Path | None = None
     data_fingerprint: str = ""
     progress: Progress = lambda what, done, total: None
+    note: Callable[[str], None] = lambda text: None
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed_precision)
@@ -55,7 +54,9 @@ def fit(
     """
     memory = {} if memory is None else memory
     optimizer = _optimizer(net, schedule)
-    path, recipe, done = run.checkpoint(name), f"{schedule.recipe} {run.seed} {run.data_fingerprint}", 0
+    path = run.checkpoint(name)
+    recipe = f"{schedule.recipe} {run.seed} {run.data_fingerprint}"
+    done = 0
     if path.exists():
         saved = torch.load(path, map_location="cpu")
         if saved["recipe"] != recipe:
@@ -71,9 +72,9 @@ def fit(
         for group in optimizer.param_groups:
             group["lr"] = schedule.learning_rate * ramp * group.get("factor", 1)
         net.train()
-        loss = loss_at(step, rng)
         optimizer.zero_grad()
-        torch.autograd.backward(loss)
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True):  # Every step has the same shapes.
+            torch.autograd.backward(loss_at(step, rng))
         nn.utils.clip_grad_norm_(net.parameters(), 5.0)
         optimizer.step()
         if (step + 1) % _CHECKPOINT_STEPS == 0 or step + 1 == schedule.steps:
@@ -91,8 +92,8 @@ def _optimizer(net: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
     for name, parameter in net.named_parameters():
         sets[parameter.ndim > 1, net.rate_factor(name) if isinstance(net, Stage) else 1].append(parameter)
     groups = [
-        {"params": own, "weight_decay": schedule.weight_decay * decays, "factor": factor}
-        for (decays, factor), own in sets.items()
+        {"params": parameters, "weight_decay": schedule.weight_decay if decays else 0, "factor": factor}
+        for (decays, factor), parameters in sets.items()
     ]
     return (
         torch.optim.SGD(groups, momentum=_MOMENTUM, fused=True)

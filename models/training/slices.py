@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from pulmonode.models.data.dataset import Case, Dataset
 from pulmonode.models.errors import DataError
 from pulmonode.models.imaging.volume import Floats
-from pulmonode.models.networks.slice_filter import levels_of
+from pulmonode.models.networks.slice_filter import lung_slices
 from pulmonode.models.training.locations import pick
 from pulmonode.models.training.loop import Run, fit
 
@@ -32,9 +32,9 @@ def positives(dataset: Dataset) -> list[Slice]:
     found = []
     for case in dataset.slices + dataset.scans:
         rows = np.column_stack([case.volume.to_index(case.labels.nodules[:, :3]), case.labels.nodules[:, 3]])
-        for level in np.unique(rows[:, 0].round().clip(0, len(case.volume.hu) - 1)).astype(int):
-            cut = rows[abs(rows[:, 0] - level) < np.maximum(rows[:, 3] / 2 - 0.5, 0.6)]
-            found.append((case.voxels.hu[level], cut[:, 1:]))
+        for slice_index in np.unique(rows[:, 0].round().clip(0, len(case.volume.hu) - 1)).astype(int):
+            cut = rows[abs(rows[:, 0] - slice_index) < np.maximum(rows[:, 3] / 2 - 0.5, 0.6)]
+            found.append((case.voxels.hu[slice_index], cut[:, 1:]))
     return found
 
 
@@ -43,9 +43,11 @@ def negatives(scans: Sequence[Case], lungs_only: bool = True) -> list[Tensor]:
     found = []
     for scan in scans:
         known = np.vstack([scan.labels.nodules, scan.labels.excluded])
-        levels = levels_of(scan.chest, 1) if lungs_only and scan.chest.has_lungs else np.arange(len(scan.volume.hu))
-        clear = abs(levels[:, None] - scan.volume.to_index(known[:, :3])[:, 0]) > known[:, 3] / 2 + _CLEAR_MM
-        found += [scan.voxels.hu[level] for level in levels[clear.all(axis=1)]]
+        slice_indices = (
+            lung_slices(scan.chest, 1) if lungs_only and scan.chest.has_lungs else np.arange(len(scan.volume.hu))
+        )
+        clear = abs(slice_indices[:, None] - scan.volume.to_index(known[:, :3])[:, 0]) > known[:, 3] / 2 + _CLEAR_MM
+        found += [scan.voxels.hu[slice_index] for slice_index in slice_indices[clear.all(axis=1)]]
     return found
 
 
@@ -54,11 +56,11 @@ def train_filter(run: Run, net: "AlexNetFilter", with_nodule: list[Slice], witho
     _need(with_nodule, without)
     order = np.random.default_rng(run.seed).permutation(len(without))
     chosen = np.resize(order, round(net.config.negatives_a_positive * len(with_nodule)))
-    slices = [hu for hu, _ in with_nodule] + [without[at] for at in chosen]
+    slices = [hu for hu, _ in with_nodule] + [without[index] for index in chosen]
 
     def loss_at(step: int, rng: Generator) -> Tensor:
         batch = rng.integers(len(slices), size=net.config.batch)
-        images = net.resized(slices[at] for at in batch)
+        images = net.resized(slices[index] for index in batch)
         with run.autocast():
             logits = net(images)
         return F.binary_cross_entropy_with_logits(logits, torch.from_numpy(batch < len(with_nodule)).to(logits))

@@ -14,7 +14,7 @@ _TISSUE_HU = -400
 
 
 def lung_air_ml(chest: Chest) -> float:
-    hu = chest.coarse.volume().hu[chest.lungs]
+    hu = chest.coarse_on_host.hu[chest.lungs]
     return _air_share(hu) * chest.coarse.voxel_mm3 / 1000
 
 

@@ -10,6 +10,7 @@ from pulmonode.dicom_node.objects.seg import load_standard
 from pulmonode.dicom_node.provenance import provenance_of
 from pulmonode.dicom_node.series.files import Series
 from pulmonode.models.config import SIZE_RANGE_MM
+from pulmonode.models.imaging.disease import find_opacities
 from pulmonode.models.imaging.volume import Volume
 from pulmonode.models.networks.stage import SHIPPED, pick_device
 from pulmonode.models.pipeline import MAX_NODULES, Pipeline
@@ -27,7 +28,7 @@ from pulmonode.plugin.export.outputs import History, Result, written
 from pulmonode.plugin.guidelines import with_guidance
 from pulmonode.plugin.guidelines.importance import renumbered, without_small_nodules
 from pulmonode.schema.change import Comparison
-from pulmonode.schema.findings import Finding, Findings, Provenance
+from pulmonode.schema.findings import Finding, Findings, Provenance, UnassessedLung
 from pulmonode.schema.outputs import DEFAULT_OUTPUTS, Output
 from pulmonode.schema.reasons import NotAnalyzed, Reason
 from pulmonode.schema.segment import Segment
@@ -67,20 +68,24 @@ class Analyzer:
         if found is None:
             found = self.pipeline.nodules(scan.source, scan.chest, self.min_score, timer)
         for number, nodule in enumerate(found, 1):
-            finding, segments[number] = pointing.as_finding(self.pipeline, scan, nodule)
+            with timer("outline"):
+                finding, segments[number] = pointing.as_finding(scan, nodule)
             nodules.append(replace(finding, number=number))
-        warnings = scan.warnings
+        unassessed = [UnassessedLung(opacity.side, round(opacity.volume_ml)) for opacity in find_opacities(scan.chest)]
+        warnings = [*map(str, unassessed), *scan.warnings]
         if len(nodules) == MAX_NODULES and self.min_score > 0:
             warnings.append(f"only the {MAX_NODULES} best candidates are listed")
         with timer("compare"):
             nodules, comparison = self.compare(scan, keep_tracking_uids(nodules, tracked), open_prior, {}, segments)
         findings = replace(
             self._blank(scan.provenance),
+            arithmetic=self.pipeline.arithmetic,
             warnings=warnings,
             slice_thickness_mm=scan.thickness_mm,
             slices=scan.slices or len(scan.source.hu),
             part=scan.part,
             lungs_whole=scan.lungs_whole,
+            unassessed=unassessed,
             nodules=nodules,
             comparison=comparison,
         )
@@ -124,7 +129,7 @@ class Analyzer:
             return self._write(context(self.not_analyzed(provenance, failure)), None, timer)
 
     def open_prior(self, study: list[Series], known: list[TrackedNodule]) -> Prior | str:
-        scan = select(study, Timer(), self.rules, self.pipeline.device).scan
+        scan = select(study, Timer(), self.rules, self.pipeline).scan
         return Prior(scan, known) if scan else "the images of the earlier CT cannot be read"
 
     def _as_reported(self, scan: Scan, findings: Findings, segments: dict[int, Segment]) -> Analysis:

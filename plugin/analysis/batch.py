@@ -38,7 +38,7 @@ def analyze_study(
     """A result for each series of one patient's study, in their order. `sources` says where each was read."""
     provenances = [provenance_of(series.header, source) for series, source in zip(study, sources, strict=True)]
     try:
-        selection = select(study, timer, analyzer.rules, device=analyzer.pipeline.device)
+        selection = select(study, timer, analyzer.rules, analyzer.pipeline)
         results = []
         for series, provenance in zip(study, provenances, strict=True):
             if series is selection.subject:
@@ -59,7 +59,7 @@ def analyze_image(
     provenance = provenance or Provenance()
     timer = timer or Timer()
     try:
-        scan = open_image(image, provenance, timer, analyzer.pipeline.device)
+        scan = open_image(image, provenance, timer, analyzer.pipeline)
         if isinstance(scan, NotAnalyzed):
             return SeriesResult(analyzer.not_analyzed(provenance, scan))
         analysis = analyzer.analyze(scan, timer)

@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from pydicom import Dataset
 
 from pulmonode.dicom_node.identity import age_years, person_of, scanned_at, sex_of
@@ -21,8 +20,9 @@ from pulmonode.dicom_node.series.stacks import (
 )
 from pulmonode.models.imaging.lungs import Chest
 from pulmonode.models.imaging.volume import Volume
+from pulmonode.models.pipeline import Pipeline
 from pulmonode.models.timing import Timer
-from pulmonode.plugin.analysis.scan import NO_LUNGS, Scan, prepare_chest
+from pulmonode.plugin.analysis.scan import NO_LUNGS, Scan
 from pulmonode.plugin.config.logs import describe
 from pulmonode.schema.reasons import NotAnalyzed, Reason
 from pulmonode.schema.trouble import trouble_of
@@ -67,10 +67,10 @@ class DicomScan(Scan):
         return self.stack.slices[0].image.header
 
 
-def open_stack(series: Series, stack: Stack, timer: Timer, device: torch.device) -> DicomScan | NotAnalyzed:
+def open_stack(series: Series, stack: Stack, timer: Timer, pipeline: Pipeline) -> DicomScan | NotAnalyzed:
     """Where the stack has a gap, a shift or a coarser slab clear of the lungs, what lies beyond is left out."""
     try:
-        return find_excess(stack) or _open(series, stack, timer, device)
+        return find_excess(stack) or _open(series, stack, timer, pipeline)
     except Exception as error:
         if trouble_of(error):
             raise
@@ -78,18 +78,19 @@ def open_stack(series: Series, stack: Stack, timer: Timer, device: torch.device)
         return NotAnalyzed(Reason.INTERNAL_ERROR, f"{type(error).__name__} while preparing the images")
 
 
-def _open(series: Series, stack: Stack, timer: Timer, device: torch.device) -> DicomScan | NotAnalyzed:
+def _open(series: Series, stack: Stack, timer: Timer, pipeline: Pipeline) -> DicomScan | NotAnalyzed:
     with timer("read"):
         pixels = decode(stack)
     if pixels.fault and pixels.fault.reason is Reason.NOT_HOUNSFIELD:
         return pixels.fault
     source = Volume(pixels.hu, stack.affine)
-    chest = prepare_chest(source, timer, device)
+    with timer("prepare"):
+        chest = pipeline.prepare(source)
     if not chest.has_lungs and _unseen_mm(pixels) <= _BLIND_MM and not series.damaged:
         return NO_LUNGS
     if chest.has_lungs and (around := _around_lungs(stack, chest)):
         del pixels, source, chest  # So that two volumes are never held at once.
-        return _open(series, around, timer, device)
+        return _open(series, around, timer, pipeline)
     fault = find_mixed_patients(series) or find_fault(stack) or pixels.fault
     if fault and series.damaged:
         return replace(fault, detail=f"{fault.detail}; {_damaged(series)}")

@@ -32,7 +32,7 @@ def follow(
         nodule = pointing.find_again(pipeline, pair.current, place[:3], earlier)
         if not nodule:
             continue
-        finding, segment = pointing.as_finding(pipeline, pair.current, nodule)
+        finding, segment = pointing.as_finding(pair.current, nodule)
         if not (voxels_in(segment.box, taken) & segment.mask).any():
             taken.append(segment)
             followed.append((replace(finding, number=len(taken), followed=True), segment))

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
-import torch
 from numpy.typing import NDArray
 
 from pulmonode.dicom_node.series.hounsfield import find_misplaced
@@ -18,8 +17,9 @@ from pulmonode.dicom_node.series.stack import MAX_HELD_VOXELS
 from pulmonode.dicom_node.series.stacks import MIN_SLICES, find_thick, find_too_large
 from pulmonode.models.imaging.io import to_volume
 from pulmonode.models.imaging.volume import Volume, upright
+from pulmonode.models.pipeline import Pipeline
 from pulmonode.models.timing import Timer
-from pulmonode.plugin.analysis.scan import NO_LUNGS, Scan, prepare_chest
+from pulmonode.plugin.analysis.scan import NO_LUNGS, Scan
 from pulmonode.schema.findings import Provenance
 from pulmonode.schema.reasons import NotAnalyzed, Reason
 
@@ -48,15 +48,14 @@ def read_image_file(path: Path) -> sitk.Image | NotAnalyzed:
     return image
 
 
-def open_image(
-    image: sitk.Image, provenance: Provenance, timer: Timer, device: torch.device
-) -> ImageScan | NotAnalyzed:
+def open_image(image: sitk.Image, provenance: Provenance, timer: Timer, pipeline: Pipeline) -> ImageScan | NotAnalyzed:
     with timer("read"):
         volume = checked_volume(image)
     if isinstance(volume, NotAnalyzed):
         return volume
     source = upright(volume)
-    chest = prepare_chest(source, timer, device)
+    with timer("prepare"):
+        chest = pipeline.prepare(source)
     if not chest.has_lungs:
         return NO_LUNGS
     thickness_mm = round(float(source.spacing_mm.max()), 2)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydicom import uid
 
-from pulmonode.models.imaging.measure import Measures, measure
+from pulmonode.models.imaging.measure import Appearance, Measures, measure
 from pulmonode.models.imaging.volume import Bools, Volume
 from pulmonode.schema.edits import Aspect
 from pulmonode.schema.findings import Finding
@@ -29,7 +29,8 @@ def finding_of(nodule: "Nodule", number: int = 0) -> Finding:
 
 def measured_again(finding: Finding, volume: Volume, mask: Bools) -> Finding:
     """On another outline, or as another type. What a reader has said of its calcification stands."""
-    fields = _fields_of(measure(volume, mask, finding.type))
+    appearance = Appearance(finding.type, finding.spiculated, finding.calcification == "benign pattern")
+    fields = _fields_of(measure(volume, mask, appearance))
     if finding.is_edited(Aspect.CALCIFICATION):
         fields |= {"calcified": finding.calcified, "calcification": finding.calcification}
     return replace(finding, **fields)
@@ -46,10 +47,12 @@ def _fields_of(measures: Measures) -> dict[str, Any]:
         "long_axis_mm": round(measures.axes.long_mm, 1),
         "short_axis_mm": round(measures.axes.short_mm, 1),
         "mean_diameter_mm": mean_diameter_mm(measures.axes.long_mm, measures.axes.short_mm),
-        "mean_hu": float(round(measures.mean_hu)),
+        "mean_hu": float(round(measures.core_hu)),
         "type": measures.type,
         "solid_volume_mm3": round(core.volume_mm3, 1) if core else None,
         "solid_long_axis_mm": round(core.long_axis_mm, 1) if core else None,
-        "solid_short_axis_mm": None,
-        "calcified": measures.calcified,
+        "solid_short_axis_mm": round(core.short_axis_mm, 1) if core else None,
+        "calcified": measures.calcification is not None,
+        "calcification": measures.calcification,
+        "spiculated": measures.spiculated,
     }

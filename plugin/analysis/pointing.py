@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from pulmonode.models.imaging import growth
-from pulmonode.models.imaging.measure import equivalent_diameter_mm, measure
+from pulmonode.models.imaging.measure import Outline, equivalent_diameter_mm, measure
 from pulmonode.models.imaging.volume import Floats
 from pulmonode.models.networks.detector import Mark
-from pulmonode.models.networks.segmenter import Outline
-from pulmonode.models.pipeline import Candidate, Nodule, Pipeline
-from pulmonode.models.timing import Timer
+from pulmonode.models.networks.finder import Candidate
+from pulmonode.models.pipeline import Nodule, Pipeline
 from pulmonode.plugin.analysis import outlines
 from pulmonode.plugin.analysis.corrections import EditError
 from pulmonode.plugin.analysis.measured import finding_of
@@ -61,10 +60,14 @@ def is_in_scan(scan: Scan, point_lps_mm: Floats) -> bool:
     return bool((index > -0.5).all() and (index < np.array(scan.source.hu.shape) - 0.5).all())
 
 
-def as_finding(pipeline: Pipeline, scan: Scan, nodule: Nodule) -> tuple[Finding, Segment]:
+def as_finding(scan: Scan, nodule: Nodule) -> tuple[Finding, Segment]:
     segment = segment_of(scan, nodule)
     image_number = scan.image_numbers[segment.key_slice] if scan.image_numbers else None
-    return replace(finding_of(nodule), image_number=image_number), segment
+    finding = replace(finding_of(nodule), image_number=image_number)
+    place = scan.lobes.place(nodule.center_lps_mm) if scan.lungs_whole else None
+    if place:
+        finding = replace(finding, lobe=place.lobe, near_fissure=place.near_fissure)
+    return finding, segment
 
 
 def segment_of(scan: Scan, nodule: Nodule) -> Segment:
@@ -104,7 +107,7 @@ def _of_size(pipeline: Pipeline, scan: Scan, center_lps_mm: Floats, diameter_mm:
         return nodule
     ball = outlines.ball(scan.source, center_lps_mm, diameter_mm)
     part = scan.source.crop(ball.box)
-    measures = measure(part, ball.mask, pipeline.texture.classify(part, ball.mask))
+    measures = measure(part, ball.mask, pipeline.texture.judge(scan.chest.fine, part, ball.mask))
     return Nodule(0, center_lps_mm, scan.chest.side_of(center_lps_mm), Outline(ball.box, ball.mask), measures)
 
 
@@ -114,7 +117,7 @@ def _segmented(pipeline: Pipeline, scan: Scan, center_lps_mm: Floats, diameter_m
 
 
 def _outlined(pipeline: Pipeline, scan: Scan, candidate: Candidate) -> Nodule:
-    (nodule,) = pipeline._outlined(scan.source, scan.chest, [candidate], Timer())
+    (nodule,) = pipeline.outline(scan.source, scan.chest, [candidate])
     return nodule
 
 

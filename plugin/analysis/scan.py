@@ -6,11 +6,11 @@ from datetime import datetime
 from functools import cached_property
 
 import numpy as np
-import torch
 from scipy import ndimage
 
 from pulmonode.dicom_node.identity import PatientIdentity
-from pulmonode.models.imaging.lungs import Chest, prepare
+from pulmonode.models.imaging.lobes import ChestLobes
+from pulmonode.models.imaging.lungs import Chest
 from pulmonode.models.imaging.volume import Volume
 from pulmonode.models.pipeline import Nodule
 from pulmonode.models.timing import Timer
@@ -56,6 +56,10 @@ class Scan:
     def lungs_whole(self) -> bool:
         return self.chest.lungs_whole and _lung_at_padding_mm2(self.source, self.chest) < _CUT_AREA_MM2
 
+    @cached_property
+    def lobes(self) -> ChestLobes:
+        return ChestLobes(self.chest)
+
     @property
     def warnings(self) -> list[str]:
         warnings = []
@@ -66,11 +70,6 @@ class Scan:
                 f"slices are {self.thickness_mm:g} mm thick, over {THIN_MM:g} mm, so small nodules may be missed"
             )
         return [*warnings, *self.source_warnings]
-
-
-def prepare_chest(source: Volume, timer: Timer, device: torch.device) -> Chest:
-    with timer("prepare"):
-        return prepare(source, device)
 
 
 def _lung_at_padding_mm2(source: Volume, chest: Chest) -> float:

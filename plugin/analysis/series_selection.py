@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import torch
 from pydicom import Dataset
 
 from pulmonode.dicom_node.identity import is_child
@@ -13,7 +12,7 @@ from pulmonode.dicom_node.series.files import Series
 from pulmonode.dicom_node.series.hounsfield import find_other_unit
 from pulmonode.dicom_node.series.stack import Stack
 from pulmonode.dicom_node.series.stacks import find_excess, find_scattered, find_stacks, find_thick
-from pulmonode.models.imaging.sampling import CPU
+from pulmonode.models.pipeline import Pipeline
 from pulmonode.models.timing import Timer
 from pulmonode.plugin.analysis.aeration import estimate_air_ml, lung_air_ml
 from pulmonode.plugin.analysis.dicom_scan import DicomScan, open_stack
@@ -73,7 +72,7 @@ def select(
     study: list[Series],
     timer: Timer,
     rules: SelectionRules,
-    device: torch.device = CPU,
+    pipeline: Pipeline,
 ) -> Selection:
     """Take the best-ranked stack that shows the lungs whole and breathed in, or else the one that shows most lung."""
     selection = Selection(study)
@@ -85,7 +84,7 @@ def select(
             with timer("read"):
                 if not _may_hold_more_air(candidate, best):
                     continue
-        scan = open_stack(candidate.series, candidate.stack, timer, device)
+        scan = open_stack(candidate.series, candidate.stack, timer, pipeline)
         if isinstance(scan, NotAnalyzed):
             _exclude(selection, candidate.series, scan)
         elif not selection.scan or _shows_more(scan, selection.scan):

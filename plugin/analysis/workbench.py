@@ -14,7 +14,6 @@ from pulmonode.plugin.analysis.analyzer import Analyzer
 from pulmonode.plugin.analysis.change import Pairings
 from pulmonode.plugin.analysis.comparison import compare
 from pulmonode.plugin.analysis.dicom_scan import DicomScan
-from pulmonode.plugin.analysis.scan import prepare_chest
 from pulmonode.plugin.analysis.scan_pair import ScanPair
 from pulmonode.schema.change import Comparison
 from pulmonode.schema.edits import FaintMark, Point
@@ -36,14 +35,14 @@ class Workbench:
     @classmethod
     def of(cls, analyzer: Analyzer, series: Series, stack: Stack, source: Volume) -> "Workbench":
         return cls(
-            analyzer, DicomScan.of(series, stack, source, prepare_chest(source, Timer(), analyzer.pipeline.device))
+            analyzer, DicomScan.of(series, stack, source, analyzer.pipeline.prepare(source))
         )
 
     def outline_at(self, point_lps_mm: Point, diameter_mm: float | None) -> tuple[Finding, Segment]:
         key = (point_lps_mm, diameter_mm)
         if key not in self._outlined:
             nodule = pointing.outline_at(self._analyzer.pipeline, self._scan, np.array(point_lps_mm), diameter_mm)
-            self._outlined[key] = pointing.as_finding(self._analyzer.pipeline, self._scan, nodule)
+            self._outlined[key] = pointing.as_finding(self._scan, nodule)
         return self._outlined[key]
 
     def marks(self) -> list[FaintMark]:

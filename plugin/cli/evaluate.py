@@ -1,8 +1,9 @@
 """`pulmonode evaluate`: score a model, or any system's marks, by LUNA16's rules."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,8 +11,12 @@ from pulmonode.plugin.cli.common import Device, Model, console, print_table, pri
 from pulmonode.plugin.cli.prepare import Excluded, Nodules
 from pulmonode.plugin.config.errors import UserError
 
+if TYPE_CHECKING:
+    from pulmonode.models.data.dataset import Dataset
+
 app = typer.Typer(help="Score a model, or a file of marks, by LUNA16's rules.", no_args_is_help=True)
 
+DEFAULT_FOLD = 7
 _FEW_SCANS = 8
 _FEW_NODULES = 30
 
@@ -22,12 +27,25 @@ Out = Annotated[Path, typer.Option(file_okay=False, help="The folder for figures
 
 @app.command("model")
 def evaluate_model(
-    dataset: DatasetFolder, out: Out, model: Model = None, fold: Fold = 7, device: Device = "auto"
+    dataset: DatasetFolder,
+    out: Out,
+    model: Model = None,
+    fold: Annotated[
+        int | None, typer.Option(min=0, max=9, help="The patients to score. [default: 7, or all if that is empty]")
+    ] = None,
+    device: Device = "auto",
 ) -> None:
     """Run every stage on the held-out patients, and score detection and measurement."""
+    from pulmonode.models.data.dataset import load
     from pulmonode.models.networks.stage import SHIPPED
 
-    report_model(dataset, {fold: model or SHIPPED}, device, out)
+    data = load(dataset)
+    validation = data.split(DEFAULT_FOLD if fold is None else fold)[1]
+    notes = []
+    if fold is None and not validation.can_be_scored:
+        validation = data
+        notes.append(f"Fold {DEFAULT_FOLD} has nothing to score, so all patients were: none may have been trained on.")
+    report_model([(model or SHIPPED, validation)], device, out, notes)
 
 
 @app.command("marks")
@@ -65,27 +83,31 @@ def evaluate_marks(
     report_figures(figures, out)
 
 
-def report_model(dataset: Path, models: dict[int, Path], device: str, out: Path) -> None:
+def report_model(models: list[tuple[Path, "Dataset"]], device: str, out: Path, notes: Sequence[str] = ()) -> None:
     """Score each fold's patients with that fold's model, pooled."""
-    from statistics import median
-
-    from pulmonode.models.data.dataset import load
-    from pulmonode.models.evaluation import detection, measurement, plots
-    from pulmonode.models.evaluation.run import EvaluationRun, run_trial
+    from pulmonode.models.evaluation import plots
+    from pulmonode.models.evaluation.model import evaluate
     from pulmonode.models.networks.stage import pick_device
     from pulmonode.models.pipeline import Pipeline
 
-    data, trial, compared = load(dataset), EvaluationRun(), []
-    pipelines = {fold: Pipeline.load(folder, pick_device(device)) for fold, folder in models.items()}
+    folds = [(Pipeline.load(folder, pick_device(device)), validation) for folder, validation in models]
     with progress_bars() as progress:
-        for fold, pipeline in pipelines.items():
-            validation = data.split(fold)[1]
-            trial.extend(run_trial(pipeline.finder, validation, progress))
-            compared += measurement.compare(pipeline, validation)
-    figures = {"model_version": ", ".join(pipeline.version for pipeline in pipelines.values())}
-    figures |= detection.model_figures(trial, median(pipeline.min_score for pipeline in pipelines.values()))
-    report_figures(figures | ({"measurement": measurement.measurement_figures(compared)} if compared else {}), out)
-    plots.plot_worst(trial, out)
+        figures, run = evaluate(folds, progress)
+    report_figures(figures | {"notes": list(notes)}, out)
+    plots.plot_worst(run, out)
+
+
+def compare_models(models: dict[str, Path], validation: "Dataset", device: str) -> None:
+    """Print the headline figures of some models on the same patients."""
+    from pulmonode.models.evaluation.model import headline_figures
+    from pulmonode.models.networks.stage import pick_device
+    from pulmonode.models.pipeline import Pipeline
+
+    with progress_bars() as progress:
+        pipelines = (Pipeline.load(folder, pick_device(device)) for folder in models.values())
+        columns = [headline_figures(pipeline, validation, progress) for pipeline in pipelines]
+    rows = ([_words(key), *(_cell(column[key]) for column in columns)] for key in columns[0])
+    print_table(f"On the {len(validation.scans)} held-out scans", ["", *models], rows)
 
 
 def report_figures(figures: dict[str, Any], out: Path) -> None:
@@ -98,12 +120,17 @@ def report_figures(figures: dict[str, Any], out: Path) -> None:
         _print_froc(figures)
     if in_cubes := figures.get("nodules_in_cubes"):
         console().print(f"This is a composite FROC: {in_cubes} of the nodules are cubes set into the whole scans.\n")
-    for section in ("counts", "operating_point", "stages", "measurement"):
+    for section in ("counts", "operating_point", "stages", "found", "masses", "measurement", "repeat", "appearance"):
         if section in figures:
-            rows = ([_words(key), _cell(value)] for key, value in figures[section].items() if key != "types")
+            rows = ([_words(key), _cell(value)] for key, value in figures[section].items())
             print_table("", [_words(section), ""], rows)
-    if bands := figures.get("calibration"):
-        print_table("Calibration", map(_words, bands[0]), (map(_cell, band.values()) for band in bands))
+    for section in ("protocols", "calibration"):
+        if table := figures.get(section):
+            print_table(_words(section), map(_words, table[0]), (map(_cell, row.values()) for row in table))
+    for protocol, confusion in figures.get("types", {}).items():
+        if any(any(given.values()) for given in confusion.values()):
+            counts = ([true, *given.values()] for true, given in confusion.items())
+            print_table(f"Types reported, {protocol}", ["By the readers", *confusion], counts)
     for note in figures.get("notes", []):
         console().print(printable(note), style="yellow")
     console().print(f"Wrote figures.json and the plots to {out}")
@@ -128,6 +155,8 @@ def _words(key: str) -> str:
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, dict) and "of" in value:
+        return f"{value['count']} of {value['of']}"
     if isinstance(value, dict):
         return f"{_cell(value['value'])} ({' to '.join(map(_cell, value['interval']))})"
     return f"{value:.3f}" if isinstance(value, float) else "not reached" if value is None else str(value)

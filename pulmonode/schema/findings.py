@@ -14,6 +14,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, TypeAdapter, with_config
 
 from pulmonode.schema import DISCLAIMER
+from pulmonode.schema.arithmetic import Arithmetic
 from pulmonode.schema.change import Change, Comparison
 from pulmonode.schema.edits import Aspect, Callipers, Edit
 from pulmonode.schema.reasons import NotAnalyzed, Reason, Status
@@ -234,6 +235,8 @@ class Findings(Provenance):
     """Which of the series' images were analysed, if it holds several stacks or was cut at a gap."""
     model_version: str
     """A digest of the model's files."""
+    arithmetic: Arithmetic | None = None
+    """The numbers in which the marks were scored."""
     min_score: float
     """The score from which marks are listed."""
     min_diameter_mm: float = 0

@@ -14,7 +14,6 @@ import json
 import math
 import time
 
-import SimpleITK as sitk
 import torch
 from monai.apps.detection.networks.retinanet_network import RetinaNet, resnet_fpn_feature_extractor
 from monai.networks.nets.resnet import resnet50
@@ -37,6 +36,8 @@ def build_network():
 
 def read_scan(folder):
     """The series at the bundle's spacing, as values from 0 to 1."""
+    import SimpleITK as sitk  # gpu.py uses this file on hosts without it.
+
     reader = sitk.ImageSeriesReader()
     reader.SetFileNames(reader.GetGDCMSeriesFileNames(folder))
     reader.SetOutputPixelType(sitk.sitkFloat32)

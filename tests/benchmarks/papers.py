@@ -25,9 +25,10 @@ from pulmonode.models.evaluation import froc
 from pulmonode.models.evaluation.composite import composites
 from pulmonode.models.networks.acnn import Acnn, fuse
 from pulmonode.models.networks.detector import Detector, best_first
+from pulmonode.models.networks.forms import load_stage
 from pulmonode.models.networks.paper.alexnet import AlexNetFilter
 from pulmonode.models.networks.paper.images import pretrained_weights
-from pulmonode.models.networks.slice_filter import SliceFilter, levels_of
+from pulmonode.models.networks.slice_filter import SliceFilter, lung_slices
 from pulmonode.models.networks.stage import SHIPPED, pick_device
 from pulmonode.models.presets import PRESETS, Preset
 from pulmonode.models.training import slices
@@ -117,7 +118,9 @@ def filter_experiment(data, ratio, steps, batch, pretrained=""):
 
 def detector_experiment(data, model):
     scans, pasted = validation_cases(data)
-    detector, chooser = (stage.load(Path(model), DEVICE).optimize_for_inference() for stage in (Detector, SliceFilter))
+    detector, chooser = (
+        load_stage(stage, Path(model), DEVICE).optimize_for_inference() for stage in (Detector, SliceFilter)
+    )
     figures = {}
     for name, choose in {
         "without filter": lambda chest: [range(len(chest.fine.hu))],
@@ -134,7 +137,7 @@ def detector_experiment(data, model):
             rows.append(as_rows(marks, [mark.logit for mark in marks]))
             if case in scans:
                 seconds.append(time.perf_counter() - start)
-                read += int(np.isin(levels_of(case.chest), levels).sum())
+                read += int(np.isin(lung_slices(case.chest), levels).sum())
         figures[name] = sensitivities(scans + pasted, len(scans), rows)
         figures[name] |= {"slices read": read, "mean_s": round(float(np.mean(seconds)), 1)}
     return figures

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from pulmonode.models.imaging.lungs import prepare
 from pulmonode.models.imaging.morphology import dilate, erode, geodesic_dilate
 from pulmonode.models.imaging.sampling import CPU, Voxels, cut, patches, sample
 from pulmonode.models.imaging.volume import Volume
@@ -90,10 +89,8 @@ def test_adding_bytes_stops_at_the_top_and_pooling_rounds_up():
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_cuda_gives_the_cpus_findings(chest):
-    on_cpu, on_cuda = (
-        Pipeline.load(SHIPPED, device).nodules(chest, prepare(chest, device), 0.5, Timer())
-        for device in (CPU, torch.device("cuda"))
-    )
+    pipelines = [Pipeline.load(SHIPPED, device) for device in (CPU, torch.device("cuda"))]
+    on_cpu, on_cuda = (pipeline.nodules(chest, pipeline.prepare(chest), 0.5, Timer()) for pipeline in pipelines)
     assert len(on_cpu) == 2
     for ours, theirs in zip(
         *(sorted(found, key=lambda one: one.measures.volume_mm3) for found in (on_cpu, on_cuda)), strict=True

@@ -2,10 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from pulmonode.models.imaging.lungs import prepare
 from pulmonode.models.networks.acnn import RTReLU, unsharp_mask
-from pulmonode.models.networks.detector import Mark
-from pulmonode.models.pipeline import Candidate, merge
 from pulmonode.models.training.acnn import boost
 
 
@@ -28,19 +25,8 @@ def test_the_unsharp_mask_follows_the_papers_formula():
     assert unsharp_mask(x, 0.5)[0].tolist() == [[[0, -0.5, 0], [-0.5, 3, -0.5], [0, -0.5, 0]], [[0, 0, 0]] * 3]
 
 
-@pytest.mark.parametrize(
-    ("mass_score", "expected"), [(0.6, [(50, 0.9), (5, 0.4)]), (0.1, [(12, 0.9), (9, 0.7), (5, 0.4)])]
-)
-def test_only_a_convincing_mass_absorbs_the_marks_on_it(mass_score, expected):
-    marks = [(0, 50, mass_score), (15, 12, 0.9), (-15, 9, 0.7), (60, 5, 0.4)]
-    candidates = [
-        Candidate(Mark(np.array([x, 0, 0]), mm, 5 * score, mass=mm > 30), 5 * score, score) for x, mm, score in marks
-    ]
-    assert [(one.mark.diameter_mm, one.score) for one in merge(candidates)] == expected
-
-
 def test_the_detector_reads_only_the_ranges_that_it_is_given(analyzer, small_chest):
-    chest, detector = prepare(small_chest), analyzer.pipeline.finder.detector
+    chest, detector = analyzer.pipeline.prepare(small_chest), analyzer.pipeline.finder.detector
     levels = [chest.fine.to_index(mark.center_lps_mm)[0] for mark in detector.find(chest, [range(100, 140)], 0)]
     assert levels[0] == pytest.approx(119, abs=2)  # The one ball in that range leads.
     assert all(97 < level < 143 for level in levels)

@@ -15,12 +15,13 @@ from pulmonode.models.evaluation.froc import on_any
 from pulmonode.models.imaging.sampling import CPU, Voxels, patches
 from pulmonode.models.networks.acnn import Acnn, fuse
 from pulmonode.models.networks.detector import Detector
+from pulmonode.models.networks.forms import build_stage, load_stage
 from pulmonode.models.networks.slice_filter import SliceFilter
 from pulmonode.models.presets import PRESETS, Preset
 from pulmonode.models.timing import Timer
 from pulmonode.models.training import slices
 from pulmonode.models.training.acnn import boost
-from pulmonode.models.training.augment import quarter_turn
+from pulmonode.models.training.augment import quarter_turns
 from pulmonode.models.training.loop import Run, fit
 from pulmonode.plugin.analysis.series_selection import select
 from pulmonode.plugin.config.settings import SelectionRules
@@ -31,9 +32,9 @@ needs_torchvision = pytest.mark.skipif(not find_spec("torchvision"), reason="nee
 
 
 @pytest.fixture(scope="module")
-def scan():
+def scan(analyzer):
     """A small real sample. What is learned from it is thrown away."""
-    fine = select(study_in(shared("ct/LIDC-IDRI-0003")), Timer(), SelectionRules()).scan.chest.fine
+    fine = select(study_in(shared("ct/LIDC-IDRI-0003")), Timer(), SelectionRules(), analyzer.pipeline).scan.chest.fine
     return Case("c", "c", "c", 0, "scan", fine.volume(), Labels(NODULES_0003, np.empty((0, 4))))
 
 
@@ -68,7 +69,7 @@ def test_three_rounds_of_adaboost_follow_the_textbook_example():
 
 def test_there_are_four_quarter_turns_and_none_tilts():
     rng = np.random.default_rng(0)
-    turns = {tuple(quarter_turn(rng).ravel() + 0) for _ in range(40)}
+    turns = {tuple(turn.ravel() + 0) for turn in quarter_turns(rng, 40)}
     assert len(turns) == 4 and {turn[:3] for turn in turns} == {(1, 0, 0)}
 
 
@@ -98,7 +99,7 @@ def test_each_cnn_learns_a_small_real_sample(number, scan, tmp_path, monkeypatch
 def test_alexnet_learns_a_small_real_sample(scan, tmp_path):
     with_nodule, without = slices.positives(Dataset([scan], [])), slices.negatives([scan])[::90]
     torch.manual_seed(0)
-    (net := SliceFilter.build(replace(PAPER.slice_filter, pretrained="", steps=100, batch=6))).initialise()
+    (net := build_stage(SliceFilter, replace(PAPER.slice_filter, pretrained="", steps=100, batch=6))).initialise()
     slices.train_filter(Run(tmp_path, CPU), net, with_nodule, without[:3])
     assert (net(net.resized([hu for hu, _ in with_nodule] + without[:3])) > 0).tolist() == [True] * 3 + [False] * 3
 
@@ -108,10 +109,10 @@ def test_faster_rcnn_learns_a_small_real_sample(scan, tmp_path):
     """On ResNet-18, to be quick."""
     config = replace(PAPER.detector, backbone="resnet18", pretrained="", steps=150, learning_rate=0.01, rate_drops=0)
     torch.manual_seed(0)
-    (net := Detector.build(config)).initialise()
+    (net := build_stage(Detector, config)).initialise()
     (hu, nodules), *_ = slices.positives(Dataset([scan], []))
     slices.train_detector(Run(tmp_path, CPU), net, [(hu, nodules)], slices.negatives([scan])[100:101])
-    best, *_ = net.read(Voxels(hu[None], np.eye(4)), (slice(0, 1), *(slice(0, side) for side in hu.shape)))
+    best, *_ = net.detect_in_box(Voxels(hu[None], np.eye(4)), (slice(0, 1), *(slice(0, side) for side in hu.shape)))
     assert on_any(best.center_lps_mm[None], np.insert(nodules, 0, 0, axis=1))
 
 
@@ -147,11 +148,11 @@ def test_the_preset_trains_by_the_usual_command_and_is_loaded_like_any_model(sca
         *stages,
         cwd=tmp_path,
     )
-    assert len(Detector.load(tmp_path / "model", CPU).net.backbone.body.layer3) == 23
-    assert SliceFilter.load(tmp_path / "model", CPU).net.classifier[-1].out_features == 2
+    assert len(load_stage(Detector, tmp_path / "model", CPU).net.backbone.body.layer3) == 23
+    assert load_stage(SliceFilter, tmp_path / "model", CPU).net.classifier[-1].out_features == 2
 
 
 @pytest.mark.skipif(bool(find_spec("torchvision")), reason="torchvision is installed")
 def test_without_torchvision_the_preset_says_what_to_install():
     with pytest.raises(ModelError, match="`paper` extra"):
-        Detector.build(PAPER.detector)
+        build_stage(Detector, PAPER.detector)

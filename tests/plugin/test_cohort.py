@@ -143,7 +143,7 @@ def test_a_volume_in_any_orientation_gives_the_nodules_of_its_dicom(quick, chest
             assert nodule.volume_mm3 == pytest.approx(same.volume_mm3, rel=0.02)
             assert nodule.side == same.side
             assert statistics.GetPhysicalSize(nodule.number) == pytest.approx(nodule.volume_mm3, abs=0.1)
-            assert statistics.GetMean(nodule.number) == pytest.approx(nodule.mean_hu, abs=1)
+            assert statistics.GetMean(nodule.number) < nodule.mean_hu <= statistics.GetMaximum(nodule.number)
 
 
 def test_volumes_that_are_no_ct_in_hu_are_named_and_namesakes_kept_apart(quick, new_study, tmp_path):

@@ -22,7 +22,7 @@ from tests.support import dciodvfy_errors, nearest_mm, save, study_in
 
 @pytest.fixture
 def choose(analyzer, tmp_path):
-    return lambda images: select(study_in(save(images, tmp_path / "ct")), Timer(), SelectionRules())
+    return lambda images: select(study_in(save(images, tmp_path / "ct")), Timer(), SelectionRules(), analyzer.pipeline)
 
 
 def breathed_out(images):

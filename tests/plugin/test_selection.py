@@ -58,14 +58,14 @@ UNFIT = {
 
 
 @pytest.mark.parametrize("case", UNFIT)
-def test_each_reason(case, real_images, tmp_path):
-    selection = select(study_in(save(UNFIT[case](real_images), tmp_path)), Timer(), SelectionRules())
+def test_each_reason(case, real_images, tmp_path, analyzer):
+    selection = select(study_in(save(UNFIT[case](real_images), tmp_path)), Timer(), SelectionRules(), analyzer.pipeline)
     (refusal,) = selection.excluded_series.values()
     assert (selection.scan, refusal.reason) == (None, case.split(",")[0])
     assert (selection.subject is None) == (refusal.status == "skipped")
 
 
-def test_the_best_axial_series_of_a_full_study_is_chosen(real_images, tmp_path):
+def test_the_best_axial_series_of_a_full_study_is_chosen(real_images, tmp_path, analyzer):
     others = {
         "not_a_volume": copy_as_series(real_images[:1], ImageOrientationPatient=[1, 0, 0, 0, 0, -1]),
         "not_axial": copy_as_series(real_images[:9], ImageOrientationPatient=[0, 1, 0, 0, 0, -1]),
@@ -79,7 +79,7 @@ def test_the_best_axial_series_of_a_full_study_is_chosen(real_images, tmp_path):
         save(images, tmp_path)
     save(copy_as_series(real_images[:1], SOPClassUID=uid.SecondaryCaptureImageStorage), tmp_path)
     (tmp_path / "notes.txt").write_text("stray")
-    selection = select(study_in(tmp_path), Timer(), SelectionRules())
+    selection = select(study_in(tmp_path), Timer(), SelectionRules(), analyzer.pipeline)
     assert selection.scan.series.uid == real_images[0].SeriesInstanceUID
     assert {key: refusal.reason for key, refusal in selection.excluded_series.items()} == {
         images[0].SeriesInstanceUID: case.split(",")[0] for case, images in others.items()
@@ -89,17 +89,21 @@ def test_the_best_axial_series_of_a_full_study_is_chosen(real_images, tmp_path):
 @pytest.mark.parametrize(
     ("part", "warning"), [(slice(60, None), "only part of the lungs"), (slice(None, None, 2), "slices are 5 mm thick")]
 )
-def test_partial_and_thick_scans_are_analysed_with_a_warning(part, warning, real_images, tmp_path):
-    (given,) = select(study_in(save(real_images[part], tmp_path)), Timer(), SelectionRules()).scan.warnings
+def test_partial_and_thick_scans_are_analysed_with_a_warning(part, warning, real_images, tmp_path, analyzer):
+    (given,) = select(
+        study_in(save(real_images[part], tmp_path)), Timer(), SelectionRules(), analyzer.pipeline
+    ).scan.warnings
     assert warning in given
 
 
-def test_a_file_cut_short_is_never_dropped_in_silence(chest_images, tmp_path):
+def test_a_file_cut_short_is_never_dropped_in_silence(chest_images, tmp_path, analyzer):
     for size, name in ((170, "IM50"), (5000, "IM60")):
         path = save(chest_images, tmp_path / name) / name
         path.write_bytes(path.read_bytes()[:size])
         found = find_series(walk([path.parent]))
-        (refusal,) = select(*found.studies.values(), Timer(), SelectionRules()).excluded_series.values()
+        (refusal,) = select(
+            *found.studies.values(), Timer(), SelectionRules(), analyzer.pipeline
+        ).excluded_series.values()
         assert refusal.status == "refused"
 
 
@@ -107,7 +111,10 @@ def test_a_file_cut_short_is_never_dropped_in_silence(chest_images, tmp_path):
     ("rules", "kernel"),
     [({}, "B30f"), ({"prefer": ["LUNG", "b7."]}, "B70f"), ({"thickness_mm": 5}, "B70f"), ({"avoid": "B30"}, "B70f")],
 )
-def test_a_site_can_change_the_ranking(rules, kernel, chest_images, tmp_path):
+def test_a_site_can_change_the_ranking(rules, kernel, chest_images, tmp_path, analyzer):
     save(copy_as_series(chest_images, ConvolutionKernel="B30f"), tmp_path)
     save(copy_as_series(chest_images[::2], ConvolutionKernel="B70f"), tmp_path)
-    assert select(study_in(tmp_path), Timer(), SelectionRules(**rules)).scan.header.ConvolutionKernel == kernel
+    assert (
+        select(study_in(tmp_path), Timer(), SelectionRules(**rules), analyzer.pipeline).scan.header.ConvolutionKernel
+        == kernel
+    )

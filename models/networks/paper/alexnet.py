@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.models import alexnet
@@ -12,7 +13,7 @@ from torchvision.models import alexnet
 from pulmonode.models.imaging.lungs import Chest
 from pulmonode.models.imaging.volume import Floats
 from pulmonode.models.networks.paper.images import grays, pretrained_weights
-from pulmonode.models.networks.slice_filter import SliceFilter, levels_of
+from pulmonode.models.networks.slice_filter import SliceFilter
 
 SIZE = 227
 _HEAD_RATE = 20
@@ -41,6 +42,9 @@ class AlexNetFilter(SliceFilter):
     def optimize_for_inference(self) -> Self:
         return self
 
+    def read_probe(self) -> None:
+        """It stays in floats."""
+
     def resized(self, slices: Iterable[Tensor]) -> Tensor:
         return torch.cat(
             [
@@ -55,7 +59,5 @@ class AlexNetFilter(SliceFilter):
         return classes[:, 1] - classes[:, 0]
 
     @torch.inference_mode()
-    def logits(self, chest: Chest) -> Floats:
-        logits, chosen = np.full(len(chest.fine.hu), -np.inf), levels_of(chest)
-        logits[chosen] = self.in_batches(self, self.resized(chest.fine.hu[level] for level in chosen))
-        return logits
+    def logits(self, chest: Chest, chosen: NDArray[np.intp]) -> Floats:
+        return self.in_batches(self, self.resized(chest.fine.hu[slice_index] for slice_index in chosen))

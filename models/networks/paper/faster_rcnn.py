@@ -18,7 +18,7 @@ from pulmonode.models.imaging.sampling import Voxels
 from pulmonode.models.imaging.volume import Floats
 from pulmonode.models.networks.detector import MIN_LOGIT, Detector, Mark, best_first, distinct
 from pulmonode.models.networks.paper.images import grays, pretrained_weights
-from pulmonode.models.networks.slice_filter import SLICE_STEP, levels_of
+from pulmonode.models.networks.slice_filter import SLICE_STEP, lung_slices
 
 _LEAST_FIELD_MM = 300  # A smaller image, such as a cube's, is padded so that it is not magnified.
 _MARGIN_MM = 2
@@ -63,6 +63,9 @@ class SliceDetector(Detector):
     def optimize_for_inference(self) -> Self:
         return self
 
+    def read_probe(self) -> None:
+        """It stays in floats."""
+
     def loss(self, slices: Sequence[tuple[Tensor, Floats]]) -> Tensor:
         """Each slice comes with rows of (row, column, diameter)."""
         targets = []
@@ -73,33 +76,39 @@ class SliceDetector(Detector):
         return torch.stack(list(self.net([self._image(hu) for hu, _ in slices], targets).values())).sum()
 
     def find(self, chest: Chest, ranges: Iterable[range], min_logit: float = MIN_LOGIT) -> list[Mark]:
-        kept = {level for span in ranges for level in span}
-        marks = self._boxes(chest.fine, [level for level in levels_of(chest) if level in kept], min_logit)
-        return merge_boxes([mark for mark in marks if chest.near_lungs(mark.center_lps_mm)])
+        kept = {slice_index for span in ranges for slice_index in span}
+        marks = self._boxes(
+            chest.fine, [slice_index for slice_index in lung_slices(chest) if slice_index in kept], min_logit
+        )
+        return merge_boxes([mark for mark in marks if chest.in_region(mark.center_lps_mm)])
 
-    def read(
+    def detect_in_box(
         self, grid: Voxels, box: tuple[slice, ...], min_logit: float = MIN_LOGIT, within: Chest | None = None
     ) -> list[Mark]:
         low, high = np.array([(side.start, side.stop) for side in box]).T
         marks = merge_boxes(self._boxes(grid, range(max(low[0], 0), min(high[0], len(grid.hu)), SLICE_STEP), min_logit))
         return [
-            mark for mark in marks if ((at := grid.to_index(mark.center_lps_mm)) >= low).all() and (at < high).all()
+            mark
+            for mark in marks
+            if ((index := grid.to_index(mark.center_lps_mm)) >= low).all() and (index < high).all()
         ]
 
     def rescore_with_tta(self, chest: Chest, marks: Sequence[Mark]) -> list[Mark]:
         return list(marks)
 
     @torch.inference_mode()
-    def _boxes(self, grid: Voxels, levels: Sequence[int], min_logit: float) -> list[Mark]:
+    def _boxes(self, grid: Voxels, slice_indices: Sequence[int], min_logit: float) -> list[Mark]:
         marks, on_gpu = [], self.device.type == "cuda"
-        for start in range(0, len(levels), step := self.batch_size * (4 if on_gpu else 1)):
+        for start in range(0, len(slice_indices), step := self.batch_size * (4 if on_gpu else 1)):
             with torch.autocast(self.device.type, enabled=on_gpu):
-                found = self.net([self._image(grid.hu[level]) for level in levels[start : start + step]])
-            for level, own in zip(levels[start:], found, strict=False):
+                found = self.net(
+                    [self._image(grid.hu[slice_index]) for slice_index in slice_indices[start : start + step]]
+                )
+            for slice_index, boxes in zip(slice_indices[start:], found, strict=False):
                 for (left, top, right, bottom), score in zip(
-                    own["boxes"].tolist(), own["scores"].tolist(), strict=True
+                    boxes["boxes"].tolist(), boxes["scores"].tolist(), strict=True
                 ):
-                    center = grid.to_lps([level, (top + bottom - 1) / 2, (left + right - 1) / 2])
+                    center = grid.to_lps([slice_index, (top + bottom - 1) / 2, (left + right - 1) / 2])
                     diameter_mm = max((right - left + bottom - top) / 2 - _MARGIN_MM, 1)
                     marks.append(Mark(center, diameter_mm, float(logit(min(score, 1 - 1e-6)))))
         return [mark for mark in marks if mark.logit > min_logit]

@@ -115,7 +115,7 @@ class StudyProcessor:
         def choose(study: list[Series]) -> Selection:
             ready = head_start.selection_of(study, timer)
             return ready or select(
-                study, timer=timer, rules=self._analyzer.rules, device=self._analyzer.pipeline.device
+                study, timer=timer, rules=self._analyzer.rules, pipeline=self._analyzer.pipeline
             )
 
         selection = own.select(choose)
