@@ -15,6 +15,7 @@ TISSUE_HU = -400
 RIGHT = 1
 LEFT = 2
 _MIN_LUNGS_ML = 60
+_MIN_AERATED_SHARE = 0.05
 _CLOSING_REACH = 3
 _MARGIN_VOXELS = 2
 _CUT_AREA_MM2 = 2000  # More lung than this at the edge of the images means that they stop short.
@@ -57,9 +58,12 @@ class Chest:
     def region(self) -> Bools:
         return erode(dilate(self.lungs, _CLOSING_REACH + _MARGIN_VOXELS), _CLOSING_REACH)
 
-    @property
+    @cached_property
     def has_lungs(self) -> bool:
-        return bool(self.lungs.sum() * self.coarse.voxel_mm3 >= 1000 * _MIN_LUNGS_ML)
+        """However sick they are, lungs hold some air. The network can take a trunk with none for two collapsed ones."""
+        aerated = (self.lungs & ~self.tissue).sum()
+        is_enough = aerated * self.coarse.voxel_mm3 >= 1000 * _MIN_LUNGS_ML
+        return bool(is_enough and aerated >= _MIN_AERATED_SHARE * self.lungs.sum())
 
     @cached_property
     def lungs_whole(self) -> bool:

@@ -109,20 +109,22 @@ def _branch(
         np.linalg.norm(path - b.center_lps_mm, axis=1).min() < b.diameter_mm / 2 + 4 for b in avoid
     ):
         return
-    _capsule(volume, start, end, radius_mm, _SOFT)
+    # Drawn sharper than the voxels, a fine vessel would break up into dots.
+    _capsule(volume, start, end, radius_mm, _SOFT, edge_mm=max(volume.spacing_mm.max(), 1))
     aside = rng.normal(0, 0.35, 3)
     for sign in (-1, 1):
         _branch(volume, end, heading / np.linalg.norm(heading) + sign * aside, 0.66 * radius_mm, avoid, rng)
 
 
-def _capsule(volume: Volume, start: Floats, end: Floats, radius_mm: float, hu: int) -> None:
+def _capsule(volume: Volume, start: Floats, end: Floats, radius_mm: float, hu: int, edge_mm: float = 1) -> None:
     """Fill the lung within a radius of a line, with partial volume at the edge."""
     ends = volume.to_index([start, end])
-    reach = (radius_mm + 2) / volume.spacing_mm
+    reach = (radius_mm + edge_mm + 1) / volume.spacing_mm
     low, high = (np.clip(end, 0, volume.hu.shape).astype(int) for end in (ends.min(0) - reach, ends.max(0) + reach + 1))
     part = volume.hu[tuple(map(slice, low, high))]
     offsets = volume.to_lps(np.moveaxis(np.indices(part.shape), 0, -1) + low) - start
     line = end - start
     along = np.clip(offsets @ line / (line @ line + 1e-9), 0, 1)
-    share = np.clip(radius_mm + 0.5 - np.linalg.norm(offsets - along[..., None] * line, axis=-1), 0, 1)
+    depth_mm = radius_mm - np.linalg.norm(offsets - along[..., None] * line, axis=-1)
+    share = np.clip(0.5 + depth_mm / edge_mm, 0, 1) * min(2 * radius_mm / edge_mm, 1) ** 2
     part[:] = np.where((part >= _LUNG) & (part != _FAT), np.maximum(part, _LUNG + share * (hu - _LUNG)), part)

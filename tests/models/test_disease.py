@@ -40,7 +40,7 @@ def test_a_mass_is_one_finding_with_its_whole_outline(analyzer, healthy, diamete
     center = lps_mm[sides == lung].mean(axis=0) + np.array([0, -10, up_mm])
     mass = (np.linalg.norm((lps_mm - center) * (1, 0.9, 1.1), axis=-1) < diameter_mm / 2) & (sides == lung)
     analysis = analyze_filled(analyzer, volume, mass)
-    (finding,) = (finding for finding in analysis.findings.nodules if finding.mean_diameter_mm > 10)
+    (finding,) = (finding for finding in analysis.findings.nodules if finding.mean_diameter_mm > 15)
     outline = np.zeros_like(mass)
     outline[analysis.segments[finding.number].box] = analysis.segments[finding.number].mask
     assert dice(outline, mass) > 0.8

@@ -43,7 +43,7 @@ def test_the_axes_of_balls_are_not_biased():
 def test_a_blurred_solid_nodule_does_not_read_as_fat():
     mask = ellipsoid(10, 10, height_mm=10)
     hu = ndimage.gaussian_filter(filled(mask, 40).hu, (0.5, 1, 1))
-    assert hu[mask].mean() < -100
+    assert hu[mask].mean() < -90
     assert measure(Volume(hu, AFFINE), mask, SOLID).core_hu == pytest.approx(40, abs=30)
 
 

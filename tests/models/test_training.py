@@ -75,7 +75,7 @@ def test_a_site_fine_tunes_evaluates_and_deploys(site):
     (summary,) = read_findings(site / "out").values()
     assert summary["model_version"] == figures["model_version"]
     assert len(summary["nodules"]) >= 3
-    assert [row["found"] for row in figures["protocols"]][0] == {"count": 3, "of": 3}
+    assert figures["protocols"][0]["found"] == {"count": 3, "of": 3}
 
 
 def test_fine_tuning_on_a_few_scans_is_gentle_keeps_the_calibration_and_compares(site):
