@@ -137,7 +137,7 @@ def convert_layers(layers: nn.Sequential, ranges: Ranges, given: Coding = _WINDO
 
 def measure(net: nn.Module, run: Callable[[], object]) -> dict[str, Tensor]:
     """The ranges that the network's convolutions and sums reach during `run`, by the modules' names."""
-    names = {
+    names: dict[nn.Module, str] = {
         module: name for name, module in net.named_modules() if isinstance(module, nn.Conv2d | nn.Conv3d | FloatMerge)
     }
     ranges: dict[str, Tensor] = {}

@@ -13,7 +13,6 @@ from pulmonode.models.imaging.lobes import ChestLobes
 from pulmonode.models.imaging.lungs import Chest
 from pulmonode.models.imaging.volume import Volume
 from pulmonode.models.pipeline import Nodule
-from pulmonode.models.timing import Timer
 from pulmonode.schema.findings import Provenance
 from pulmonode.schema.reasons import NotAnalyzed, Reason
 from pulmonode.schema.series_part import SeriesPart

@@ -34,9 +34,7 @@ class Workbench:
 
     @classmethod
     def of(cls, analyzer: Analyzer, series: Series, stack: Stack, source: Volume) -> "Workbench":
-        return cls(
-            analyzer, DicomScan.of(series, stack, source, analyzer.pipeline.prepare(source))
-        )
+        return cls(analyzer, DicomScan.of(series, stack, source, analyzer.pipeline.prepare(source)))
 
     def outline_at(self, point_lps_mm: Point, diameter_mm: float | None) -> tuple[Finding, Segment]:
         key = (point_lps_mm, diameter_mm)

@@ -49,9 +49,7 @@ def main(images):
                 print(folder.name, lungs, f"{len(findings.nodules)} marks", large, findings.unassessed, flush=True)
                 if scan.series.uid in maps:
                     lobe_map = read_image(images / "lobes" / maps[scan.series.uid])
-                    print(
-                        f"  in the correct lobe: {share_in_correct_lobe(scan.chest, lobe_map):.3f}"
-                    )
+                    print(f"  in the correct lobe: {share_in_correct_lobe(scan.chest, lobe_map):.3f}")
 
 
 if __name__ == "__main__":

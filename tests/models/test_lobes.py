@@ -6,9 +6,7 @@ from scipy import ndimage
 from pulmonode.models.imaging.lobes import Fissure, LungFrame, LungLobes, fissure_priors
 from pulmonode.models.imaging.lungs import LEFT, Chest
 from pulmonode.models.imaging.sampling import Voxels
-from pulmonode.models.networks.stage import SHIPPED
 from tests.support import analyze_folder, shared
-
 
 
 @pytest.mark.parametrize("shift_voxels", [-8, 0, 10])
@@ -16,7 +14,9 @@ def test_a_fissure_is_found_where_the_scan_shows_it_and_not_where_the_atlas_has_
     rng = np.random.default_rng(0)
     points = np.argwhere(np.ones((90, 64, 44))).astype(float)
     is_lung = (((points - (45, 32, 22)) / (42, 29, 19)) ** 2).sum(axis=1) < 1
-    fissure_z = LungFrame.of(points[is_lung]).heights(points, fissure_priors()[Fissure.LEFT_OBLIQUE].mean) + shift_voxels
+    fissure_z = (
+        LungFrame.of(points[is_lung]).heights(points, fissure_priors()[Fissure.LEFT_OBLIQUE].mean) + shift_voxels
+    )
     above = (points[:, 0] - fissure_z).reshape(90, 64, 44)
     vessels = ndimage.gaussian_filter(rng.exponential(60, above.shape), 0.5) * (abs(above) > 3)
     grid = Voxels(torch.from_numpy(-880 + vessels + 25 * (abs(above) < 0.7)).short(), np.eye(4))

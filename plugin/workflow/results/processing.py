@@ -114,9 +114,7 @@ class StudyProcessor:
 
         def choose(study: list[Series]) -> Selection:
             ready = head_start.selection_of(study, timer)
-            return ready or select(
-                study, timer=timer, rules=self._analyzer.rules, pipeline=self._analyzer.pipeline
-            )
+            return ready or select(study, timer=timer, rules=self._analyzer.rules, pipeline=self._analyzer.pipeline)
 
         selection = own.select(choose)
         if selection.scan and snapshot.shares_uid:

@@ -194,7 +194,7 @@ class ReadAhead:
             return
         analyzer = self._analyzer
         study = as_series(arriving.study_uid, received)
-        selection = series_selection.select(study, timer, analyzer.rules, analyzer.pipeline.device)
+        selection = series_selection.select(study, timer, analyzer.rules, analyzer.pipeline)
         scan = selection.scan
         if scan and selection.whole and scan.series.uid != arriving.analysed_uid:
             progress.head_start.forget_pixels()
