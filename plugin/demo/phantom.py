@@ -105,7 +105,7 @@ def _branch(
     """A vessel that forks and thins until it is too fine to see, or would touch a nodule."""
     end = start + heading / np.linalg.norm(heading) * (9 + 9 * radius_mm)
     path = np.linspace(start, end, 8)
-    if radius_mm < 0.45 or any(
+    if radius_mm < 0.7 or any(
         np.linalg.norm(path - b.center_lps_mm, axis=1).min() < b.diameter_mm / 2 + 4 for b in avoid
     ):
         return

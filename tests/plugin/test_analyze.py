@@ -79,7 +79,7 @@ def test_no_findings_give_a_careful_report_and_no_segmentation(analyze):
     assert (summary["status"], summary["nodules"]) == ("analyzed", [])
     text = comments(dcmread(folder / "sr.dcm"))
     assert "No candidates detected; this does not exclude nodules" in text
-    assert "3 to 90 mm" in text
+    assert "3 to 150 mm" in text
     assert not (folder / "seg.dcm").exists()
     assert dciodvfy_errors(folder / "sr.dcm") == []
 

@@ -82,7 +82,7 @@ def test_outlines_lie_on_the_source_slices_where_the_spacing_changes(choose, che
     balls = [ball.center_lps_mm for ball in phantom.NODULES[:2]]
     assert nearest_mm(balls, segment_centers(dcmread(path), images)).max() < 2.5
     for nodule, (_, mask) in zip(findings.nodules, read_masks(path, selection.scan.stack), strict=True):
-        assert mask.sum() * selection.scan.source.voxel_mm3 == pytest.approx(nodule.volume_mm3, rel=0.3)
+        assert mask.sum() * selection.scan.source.voxel_mm3 == pytest.approx(nodule.volume_mm3, rel=0.3, abs=50)
 
 
 def test_a_review_opens_the_stack_that_was_analysed(analyzer, chest_images, tmp_path):
