@@ -49,6 +49,7 @@ class Action(StrEnum):
     LIST = "list"
     VIEW = "view"
     RETRY = "retry"
+    DISMISS = "dismiss"
     PURGE = "purge"
     SETTINGS = "settings"
     MODEL = "model"

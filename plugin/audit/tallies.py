@@ -17,7 +17,6 @@ from pulmonode.plugin.db.tables import (
     SeriesTally,
     TurnaroundTally,
 )
-from pulmonode.schema.findings import Origin
 
 
 def key_of(*parts: object) -> str:
@@ -46,11 +45,12 @@ def count_revision(session: Session, revision: Revision) -> None:
     key = key_of(revision.study.uid, revision.study.id, revision.model_version)
     source = {"scanner": revision.series.scanner, "model_version": revision.model_version}
     if revision.analysis_id is None:
-        nodules = [NoduleTally(score=nodule.score, diameter_mm=nodule.mean_diameter_mm) for nodule in findings.nodules]
+        marks = [nodule for nodule in findings.nodules if not nodule.was_missed]
+        nodules = [NoduleTally(score=nodule.score, diameter_mm=nodule.mean_diameter_mm) for nodule in marks]
         _put(session, ScanTally, key, **source, nodules=nodules)
     if findings.review:
-        verdicts = [nodule.accepted for nodule in findings.all_nodules if nodule.origin != Origin.READER]
-        missed = sum(1 for nodule in findings.all_nodules if nodule.origin == Origin.READER and nodule.accepted)
+        verdicts = [nodule.accepted for nodule in findings.all_nodules if not nodule.was_missed]
+        missed = sum(1 for nodule in findings.all_nodules if nodule.was_missed and nodule.accepted)
         counts = {"accepted": verdicts.count(True), "rejected": verdicts.count(False), "missed": missed}
         _put(session, ReviewTally, key, **source, **counts)
 

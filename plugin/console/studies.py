@@ -9,6 +9,7 @@ from pulmonode.plugin.config.choices import Settlement, WorklistFilter
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.console.access import User
 from pulmonode.plugin.console.state import AppState
+from pulmonode.plugin.workflow.inbound import outlook
 from pulmonode.plugin.workflow.results import actions, conflicts, holds
 from pulmonode.plugin.workflow.results.reading import Read, Reading
 from pulmonode.plugin.workflow.study_detail import Detail, detail_of, find_object
@@ -30,11 +31,14 @@ class Preview:
 
 
 def listing(
-    site: AppState, user: User, search: str, only: WorklistFilter | None, before: int | None, limit: int
+    site: AppState, user: User, search: str, only: WorklistFilter | None, before: int | None, limit: int, extra: int = 0
 ) -> list[WorklistEntry]:
+    """`extra` entries beyond the limit tell a page that there are more. They must not be shown."""
     site.note_once(Action.SEARCH, search=search, only=only, before=before, **user.who)
     with site.database.read() as session:
-        return entries(session, search=search, only=only, before=before, limit=limit)
+        found = entries(session, search=search, only=only, before=before, limit=limit + extra)
+    site.note_listed(found[:limit], "worklist", user.who)
+    return found
 
 
 def detail(site: AppState, user: User, study_id: int) -> Detail:
@@ -46,7 +50,7 @@ def detail(site: AppState, user: User, study_id: int) -> Detail:
     if found.conflict:
         shown += [party.study.id for party in found.conflict.parties]
     for shown_id in shown:
-        site.note_once(Action.VIEW, shown_id, **user.who)
+        site.note_once(Action.VIEW, shown_id, what="page", **user.who)
     return found
 
 
@@ -65,15 +69,21 @@ def preview_of(read: Read) -> Preview:
     return Preview(replace(read.findings, nodules=nodules), report, read.keys)
 
 
-def retry(site: AppState, user: User, study_id: int, resend: bool) -> None:
+def retry(site: AppState, user: User, study_id: int, resend: bool) -> str:
+    """Says what will happen."""
     with site.database.write() as session:
-        actions.retry(session, find_study(session, study_id), resend, **user.who)
+        study = find_study(session, study_id)
+        actions.retry(session, study, resend, **user.who)
+        return outlook.of_way_out(study, site.settings) if resend else "The study is queued."
 
 
-def release(site: AppState, user: User, study_id: int) -> None:
+def release(site: AppState, user: User, study_id: int) -> str:
+    """Says what will happen."""
     with site.database.write() as session:
-        if not holds.release(session, find_study(session, study_id), **user.who):
+        study = find_study(session, study_id)
+        if not holds.release(session, study, **user.who):
             raise UserError("the result is not held, or waits for a review")
+        return outlook.of_way_out(study, site.settings)
 
 
 def settle(site: AppState, user: User, study_id: int, settlement: Settlement, seen: str) -> bool:

@@ -25,12 +25,13 @@ _SENTENCES: dict[str, str] = {
     Action.UNCHANGED: "Revision {revision} stands",
     Action.HOLD: "Revision {revision} was held",
     Action.RELEASE: "Revision {revision} was released",
-    Action.REVIEW: "A review accepted {accepted}, and rejected {rejected}",
+    Action.REVIEW: "Review. Nodules accepted: {accepted}; rejected: {rejected}",
     Action.DELIVER: "Delivery of revision {revision}: {kind}",
     Action.COMMIT: "Storage commitment for revision {revision}: {kind}",
     Action.QUERY: "The PACS was searched",
     Action.REQUEST: "The study was to be fetched from the PACS: {origin}",
     Action.RETRIEVE: "Fetching from the PACS: {instances_held} of {instances_listed} instances",
+    Action.DISMISS: "A failed fetch was dismissed",
     Action.SEARCH: "The worklist was searched",
     Action.PURGE: "The images were purged",
     Action.ACCOUNT: "Account {user}: {what}",
@@ -80,6 +81,10 @@ def sentence_for(event: Event) -> str:
     way = facts.get("via") or facts.get("protocol")
     if way and way != "DIMSE":
         sentence += f", by {way}"
+    if event.action == Action.REVIEW:
+        sentence += "".join(
+            f"; {edit}: {len(facts[edit])} in all" for edit in ("corrected", "added") if facts.get(edit)
+        )
     why = facts.get("why") or facts.get("reason")
     if event.outcome != "success":
         return f"{sentence}. Failure: {why}" if why else f"{sentence}. Failure"

@@ -9,6 +9,7 @@ from sqlalchemy import insert
 
 from pulmonode.dicom_node.identity import searchable
 from pulmonode.plugin.audit import chain
+from pulmonode.plugin.audit.tallies import key_of
 from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.tables import Base
 from pulmonode.schema.findings import Finding, Findings
@@ -62,7 +63,7 @@ def _study(rows, rng, number, uid, names, time, model, refused, waiting):
     )
     sender = {"sender": "CT", "sender_address": "::1", "scanner": SCANNERS[number % 3], "received_at": time}
     rows["series"].append({**own, **sender, "uid": f"{uid}.1", "is_ct": True, "receiving": False, "status": status})
-    tally = {"key": str(number), "counted_at": time, "valid_from": time, "scanner": sender["scanner"]}
+    tally = {"key": key_of(uid, f"{uid}.1"), "counted_at": time, "valid_from": time, "scanner": sender["scanner"]}
     rows["series_tally"].append(tally | {"status": status})
     rows["job"].append({**own, "state": "done", "quiet_at": time, "stale": False, "attempts": 0})
     nodules, verdicts = [], []
@@ -97,6 +98,7 @@ def _study(rows, rng, number, uid, names, time, model, refused, waiting):
         {
             **own,
             **flags,
+            **names,
             "number": 1,
             "series_id": number,
             "created_at": time,

@@ -25,7 +25,8 @@ PAGES = {
     "aru": "GET /, GET /account, GET /account/openapi.json, POST /account/password, POST /account/tokens, "
     "POST /account/tokens/9/revoke, GET /reports/model, GET /reports/model/export",
     "ar": "GET /worklist, GET /studies/9, GET /studies/9/state, POST /studies/9/release, GET /studies/9/objects/9, "
-    "GET /scans/9, GET /scans/9/slices, GET /pacs, POST /pacs/retrieve",
+    "GET /scans/9, GET /scans/9/slices, GET /pacs, POST /pacs/retrieve, "
+    "POST /pacs/retry, POST /pacs/dismiss",
     "au": "GET /audit, POST /audit/verify, POST /audit/checkpoint, GET /reports/trail, GET /reports/trail/export, "
     "GET /reports/operations, GET /reports/operations/export",
     "a": "POST /studies/9/retry, GET /destinations, POST /destinations/echo, POST /destinations/retry, GET /users, "

@@ -3,13 +3,15 @@
 from contextlib import closing
 from datetime import datetime, timedelta
 
+import numpy as np
 from sqlalchemy import text
 
 from pulmonode.plugin.config.choices import Role
 from pulmonode.plugin.db.tables import NoduleTally, ScanTally
 from pulmonode.plugin.demo import phantom
 from pulmonode.plugin.demo.peers import StandInPacs, free_port
-from tests.desk import relabelled
+from tests.console.reading import blind_to, share_networks
+from tests.desk import Desk, relabelled
 from tests.site import Site
 
 DECEMBER = {"first": "2030-12-01", "last": "2030-12-31"}
@@ -149,3 +151,15 @@ def test_model_watch_charts_every_scanner_and_shows_the_newest_rows(tmp_path):
     page = site.user("ada", Role.READER).get("/reports/model?first=2020-01-01").text
     assert page.split("</figure>")[0].count("<polyline") == scanners
     assert page.count("<td>2020-01-20</td>") == scanners and "The newest 200 rows are shown" in page
+
+
+def test_a_nodule_that_a_reader_adds_is_a_miss_and_no_mark_of_the_model(tmp_path, quick_analyzer, chest_images):
+    place = list(phantom.NODULES[0].center_lps_mm)
+    desk = Desk(share_networks(Site(tmp_path, blind_to(quick_analyzer, np.array(place)), objects=["sr"])))
+    study = desk.site.receive(chest_images)
+    request = {"revision": 1, "accepted": [1], "rejected": [2], "added": [{"at_lps_mm": place}]}
+    desk.post(f"studies/{study}/review", **request).raise_for_status()
+    desk.site.receive(relabelled(chest_images, PatientID="RIGHT"))
+    (row,) = desk.get("reports/model")["scanners"]
+    counted = [row[key] for key in ("scans", "nodules", "reviewed", "rejected_percent", "missed", "missed_percent")]
+    assert counted == [1, 2, 2, 50, 1, 50]

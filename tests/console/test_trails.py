@@ -35,11 +35,22 @@ def site(tmp_path_factory, quick_analyzer, new_study):
     site.reader = site.user("reader", Role.READER)
     site.auditor = site.user("auditor", Role.AUDITOR)
     site.officer = site.user("officer", Role.AUDITOR)
-    for path in ["/worklist", "/worklist", "/studies/1", "/scans/1/axial/3", "/scans/1/axial/4"]:
+    for path in ["/worklist", "/worklist", "/studies/1", "/scans/1", "/scans/1"]:
         get(site.reader, path)
     site.receive(relabelled(site.images, PatientID="NEW", AccessionNumber="A2"))
     site.receive(new_study(PatientID="OTHER", AccessionNumber="B1"))
     return site
+
+
+def test_lists_pages_and_images_are_told_apart_and_disclosed_anew_after_a_correction(site):
+    get(site.reader, "/api/v1/studies", q="NEW")
+    get(site.reader, "/studies/1")
+    seen = {"Saw the study's details and findings": 2, "Saw the images": 1, "Saw the study listed in the worklist": 1}
+    for patient in ("OLD", "NEW"):
+        assert disclosed(site.officer, patient, "reader (token test)") == {"Saw the study listed in the worklist": 1}
+        rows = get(site.officer, "/api/v1/reports/trail", patient=patient).json()["disclosures"]
+        assert {row["what"]: row["times"] for row in rows if row["who"] == "reader"} == seen
+    assert disclosed(site.officer, "OTHER", "reader") == {}
 
 
 def test_an_export_is_in_the_trail_of_just_those_whom_it_held(site):

@@ -81,6 +81,7 @@ def report(
         shown = reports.for_screen(site.database, name, asked.filter, _ROWS_SHOWN, user.who)
     except FieldError as error:
         return page(request, "report.html", 400, report=None, refusal=Refusal("filter", error), **values)
+    site.note_listed(shown.subjects, f"{name} report", user.who)
     return page(request, "report.html", report=shown, **values)
 
 

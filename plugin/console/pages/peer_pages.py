@@ -1,41 +1,46 @@
 """The pages of the PACS and the destinations."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Query, Request, Response
 
 from pulmonode.dicom_node.net.association import PeerError
 from pulmonode.plugin.audit import syslog
-from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.config.errors import FieldError, UserError
 from pulmonode.plugin.console import pacs
 from pulmonode.plugin.console.access import Administrator, Permission, User, page_for
-from pulmonode.plugin.console.pages.responses import back_to, page
+from pulmonode.plugin.console.pages.responses import Refusal, back_to, page
 from pulmonode.plugin.console.parameters import Text
 from pulmonode.plugin.console.state import AppStateDep
-from pulmonode.plugin.workflow.inbound.pacs_search import CUT_SHORT, unfinished_retrievals
+from pulmonode.plugin.workflow.inbound import retrievals
+from pulmonode.plugin.workflow.inbound.pacs_search import CUT_SHORT
 from pulmonode.plugin.workflow.outbound import destinations
 from pulmonode.plugin.workflow.worklist import find_known
 
 _SHOWN = 500
+_NO_LONGER_FAILED = "Nothing was done: that fetch has been seen to meanwhile."
 
 router = APIRouter()
 Fetcher = Annotated[User, page_for(Permission.FETCH)]
 Name = Annotated[Text, Form()]
+Back = Annotated[Literal["/worklist", "/pacs"], Form()]
 
 
 @router.get("/pacs")
 def search(request: Request, site: AppStateDep, user: Fetcher, asked: Annotated[pacs.Search, Query()]) -> Response:
     found = None
     problem = None
+    refusal = Refusal()
     try:
         if request.query_params:
             found, _, complete = pacs.search(site, user, asked)
             problem = None if complete else CUT_SHORT
+    except FieldError as error:
+        refusal = Refusal("search", error)
     except (UserError, PeerError) as error:
         problem = str(error)
     with site.database.read() as session:
         known = {study: find_known(session, study.uid, study.patient_id) for study in (found or [])[:_SHOWN]}
-        waiting = unfinished_retrievals(session, 20)
     return page(
         request,
         "pacs.html",
@@ -44,7 +49,9 @@ def search(request: Request, site: AppStateDep, user: Fetcher, asked: Annotated[
         shown=_SHOWN,
         problem=problem,
         known=known,
-        waiting=waiting,
+        refusal=refusal,
+        fetches=pacs.fetches(site, user),
+        holds_for_review=site.settings.hold_for_review,
     )
 
 
@@ -52,10 +59,21 @@ def search(request: Request, site: AppStateDep, user: Fetcher, asked: Annotated[
 def retrieve(
     request: Request, site: AppStateDep, user: Fetcher, study: Name, hold: Annotated[bool, Form()] = False
 ) -> Response:
-    pacs.retrieve(site, user, study, hold)
-    return back_to(
-        request, "/worklist", f"The study is being fetched. Its result will be {'held' if hold else 'sent'}."
-    )
+    return back_to(request, "/worklist", pacs.retrieve(site, user, study, hold))
+
+
+@router.post("/pacs/retry")
+def retry_fetch(request: Request, site: AppStateDep, user: Fetcher, study: Name, back: Back = "/pacs") -> Response:
+    with site.database.write() as session:
+        is_retried = retrievals.retry(session, study, **user.who)
+    return back_to(request, back, "The study is being fetched again." if is_retried else _NO_LONGER_FAILED)
+
+
+@router.post("/pacs/dismiss")
+def dismiss_fetch(request: Request, site: AppStateDep, user: Fetcher, study: Name, back: Back = "/pacs") -> Response:
+    with site.database.write() as session:
+        is_dismissed = retrievals.dismiss(session, study, **user.who)
+    return back_to(request, back, "The failed fetch is dismissed." if is_dismissed else _NO_LONGER_FAILED)
 
 
 @router.get("/destinations")
@@ -63,6 +81,8 @@ def standings(request: Request, site: AppStateDep, user: Administrator) -> Respo
     with site.database.read() as session:
         found = destinations.standings(session, site.settings)
         behind = syslog.backlog(session, site.settings)
+    if "x-rows-only" in request.headers:
+        return page(request, "destination_rows.html", fragment=True, standings=found)
     return page(request, "destinations.html", standings=found, repository=site.settings.audit.repository, behind=behind)
 
 
@@ -75,4 +95,6 @@ def echo(request: Request, site: AppStateDep, user: Administrator, name: Name) -
 @router.post("/destinations/retry")
 def retry(request: Request, site: AppStateDep, user: Administrator, name: Name) -> Response:
     count = destinations.retry(site.database, site.settings, name, user.who)
-    return back_to(request, "/destinations", f"{count} objects for {name} are being tried now.")
+    return back_to(
+        request, "/destinations", f"What waits for {name} is tried now." if count else f"Nothing waits for {name}."
+    )

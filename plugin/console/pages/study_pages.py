@@ -7,7 +7,7 @@ from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
 from pulmonode.plugin.config.choices import Settlement, WorklistFilter
-from pulmonode.plugin.console import studies
+from pulmonode.plugin.console import pacs, studies
 from pulmonode.plugin.console.access import Administrator, Anyone, Permission, User, page_for
 from pulmonode.plugin.console.pages.responses import back_to, page
 from pulmonode.plugin.console.parameters import MAX_ID, Blank, Id, Text
@@ -37,12 +37,14 @@ def worklist(
     before: Annotated[int | None, Query(ge=1, le=MAX_ID)] = None,
 ) -> Response:
     """The page's script asks for the rows alone, to keep them up to date."""
-    found = studies.listing(site, user, q, only, before, _PAGE + 1)
+    found = studies.listing(site, user, q, only, before, _PAGE, extra=1)
+    has_fetches = not (q or before) and only in (None, WorklistFilter.PENDING, WorklistFilter.FAILED)
     rows_only = "x-rows-only" in request.headers
     values: dict[str, Any] = {
         "entries": found[:_PAGE],
         "more": len(found) > _PAGE,
         "only": only,
+        "fetches": pacs.fetches(site, user, for_worklist=True) if has_fetches else None,
         "settings": site.settings,
     }
     return page(request, "worklist_rows.html" if rows_only else "worklist.html", fragment=rows_only, **values)
@@ -76,14 +78,12 @@ def state(site: AppStateDep, user: Viewer, study_id: Id) -> Response:
 def retry(
     request: Request, site: AppStateDep, user: Administrator, study_id: Id, resend: Annotated[bool, Form()] = False
 ) -> Response:
-    studies.retry(site, user, study_id, resend)
-    return back_to(request, f"/studies/{study_id}", "The study is queued.")
+    return back_to(request, f"/studies/{study_id}", studies.retry(site, user, study_id, resend))
 
 
 @router.post("/studies/{study_id}/release")
 def release(request: Request, site: AppStateDep, user: Viewer, study_id: Id) -> Response:
-    studies.release(site, user, study_id)
-    return back_to(request, f"/studies/{study_id}", "The result is on its way.")
+    return back_to(request, f"/studies/{study_id}", studies.release(site, user, study_id))
 
 
 @router.post("/studies/{study_id}/conflict")

@@ -18,7 +18,7 @@ class RetrievalOrigin(StrEnum):
 class Retrieval(Base):
     """A study to fetch from the PACS. `listed` is the PACS's count of its instances when it was last found.
 
-    The patient, accession number and date are as the PACS listed them, to name a study that never arrives.
+    The patient, accession number and date are as the PACS listed them, to name a study until it has arrived.
     """
 
     __tablename__ = "retrieval"
@@ -35,3 +35,7 @@ class Retrieval(Base):
     due_at: Mapped[datetime | None] = mapped_column(index=True)
     attempts: Mapped[int]
     error: Mapped[str | None]
+
+    @property
+    def uid(self) -> str:
+        return self.study_uid

@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
 from pulmonode.dicom_node.net.archive import FoundStudy, find_studies
 from pulmonode.dicom_node.net.find_ranges import Keys
 from pulmonode.plugin import audit
-from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.config.errors import FieldError, UserError
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.engine import Database
-from pulmonode.plugin.db.tables import JobState, Retrieval
+from pulmonode.plugin.db.tables import JobState, Retrieval, RetrievalOrigin
 from pulmonode.plugin.workflow.outbound.peers import archive_of
 
 CUT_SHORT = "the PACS cut its answer short even for narrower queries, so studies may be missing"
@@ -45,11 +45,11 @@ def criteria_for(
     given = {"PatientID": patient, "AccessionNumber": accession, "StudyInstanceUID": study}
     keys = {keyword: value.strip() for keyword, value in given.items() if value and value.strip()}
     if last and not first:
-        raise UserError("a last date (--to) needs a first (--from)")
+        raise FieldError("first", "a last date (--to) needs a first (--from)")
     if first:
         last = last or date.today()
         if not 0 <= (last - first).days <= _MAX_DAYS:
-            raise UserError("the first date must not be after the last, nor more than 40 years before it")
+            raise FieldError("first", "the first date must not be after the last, nor more than 40 years before it")
         if not keys and not listed:
             return by_day(first, last)
         keys["StudyDate"] = f"{first:%Y%m%d}-{last:%Y%m%d}"
@@ -94,6 +94,28 @@ def find(
     return SearchResult(list(found.values()), unmatched, complete)
 
 
+class Fetches(NamedTuple):
+    shown: Sequence[Retrieval]
+    more: int
+
+
 def unfinished_retrievals(session: Session, limit: int | None = None) -> Sequence[Retrieval]:
-    unfinished = select(Retrieval).where(Retrieval.state != JobState.DONE).order_by(Retrieval.error.is_(None))
-    return session.scalars(unfinished.limit(limit)).all()
+    return session.scalars(_unfinished().limit(limit)).all()
+
+
+def fetches(session: Session, limit: int, *, for_worklist: bool) -> Fetches:
+    """The worklist has those that a person waits for, and those that failed. A prior's failure is in its result."""
+    wanted = _unfinished()
+    if for_worklist:
+        is_live = Retrieval.origin.in_([RetrievalOrigin.REQUEST, RetrievalOrigin.POLL])
+        has_failed = (Retrieval.state == JobState.FAILED) & (Retrieval.origin != RetrievalOrigin.PRIOR)
+        wanted = wanted.where(is_live | has_failed)
+    shown = session.scalars(wanted.limit(limit)).all()
+    total = session.scalar(wanted.order_by(None).with_only_columns(func.count(Retrieval.id))) or 0
+    return Fetches(shown, total - len(shown))
+
+
+def _unfinished() -> Select[Retrieval]:
+    """What went wrong comes first, newest first."""
+    is_unfinished = Retrieval.state.in_([JobState.WAITING, JobState.RUNNING, JobState.FAILED])
+    return select(Retrieval).where(is_unfinished).order_by(Retrieval.error.is_(None), Retrieval.id.desc())

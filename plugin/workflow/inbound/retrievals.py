@@ -17,7 +17,7 @@ from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import Pacs, Settings
 from pulmonode.plugin.db.clock import back_off, now
 from pulmonode.plugin.db.engine import Database
-from pulmonode.plugin.db.tables import JobState, Retrieval, RetrievalOrigin, Study
+from pulmonode.plugin.db.tables import JobState, Retrieval, RetrievalOrigin
 from pulmonode.plugin.workflow.outbound.peers import archive_of, policy_of
 from pulmonode.plugin.workflow.results import holds, jobs
 from pulmonode.plugin.workflow.worklist import find_known
@@ -61,13 +61,50 @@ def enqueue(session: Session, study: FoundStudy, origin: RetrievalOrigin, hold: 
         # What a person decided outlasts a poll.
         holds.adopt(session, retrieval, origin, hold)
     retrieval.listed = study.instances
+    retrieval.patient_id = study.patient_id
+    retrieval.patient_name = study.patient_name
+    retrieval.accession_number = study.accession_number
+    retrieval.study_date = study.date
+    _start_afresh(retrieval)
+    audit.record(session, Action.REQUEST, study, origin=origin, hold=hold, ok=True, **who)
+    return retrieval
+
+
+def retry(session: Session, study_uid: str, **who: Any) -> bool:
+    """Try a fetch that went wrong again now, for the reason it had. False if there is none, as after a second click."""
+    retrieval = holds.retrieval_of(session, study_uid)
+    if not retrieval or retrieval.state == JobState.DONE or not retrieval.error:
+        return False
+    _start_afresh(retrieval)
+    audit.record(session, Action.RETRY, retrieval, what="fetch", **who)
+    return True
+
+
+def dismiss(session: Session, study_uid: str, **who: Any) -> bool:
+    """Take a fetch that has failed off the lists. False if there is none."""
+    retrieval = holds.retrieval_of(session, study_uid)
+    if not retrieval or retrieval.state != JobState.FAILED:
+        return False
+    audit.record(session, Action.DISMISS, retrieval, why=retrieval.error, **who)
+    retrieval.state = JobState.DONE
+    _forget_patient(retrieval)
+    return True
+
+
+def _start_afresh(retrieval: Retrieval) -> None:
     retrieval.attempts = 0
     retrieval.error = None
     if retrieval.state != JobState.RUNNING:
         retrieval.state = JobState.WAITING
         retrieval.due_at = now()
-    audit.record(session, Action.REQUEST, study, origin=origin, hold=hold, ok=True, **who)
-    return retrieval
+
+
+def _forget_patient(retrieval: Retrieval) -> None:
+    """From here on, the study's own row says whose it is, and follows corrections."""
+    retrieval.patient_id = ""
+    retrieval.patient_name = ""
+    retrieval.accession_number = ""
+    retrieval.study_date = ""
 
 
 class Fetcher:
@@ -105,6 +142,8 @@ class Fetcher:
             if retrieval.listed != next_up.listed:  # A poll saw the study grow meanwhile.
                 retrieval.state = JobState.WAITING
                 retrieval.due_at = now()
+            elif retrieval.state == JobState.DONE:
+                _forget_patient(retrieval)
 
     def _fetch(self, study_uid: str) -> _Attempt:
         study = list_ct_instances(self._archive, study_uid)
@@ -149,11 +188,10 @@ class Fetcher:
             retrieval.state = JobState.FAILED if error else JobState.DONE
             retrieval.due_at = None
         if not error or error != retrieval.error or retrieval.state == JobState.FAILED:
-            study = session.scalar(select(Study).where(Study.uid == retrieval.study_uid))
             audit.record(
                 session,
                 Action.RETRIEVE,
-                study or Study(uid=retrieval.study_uid, patient_id=None, accession_number=None),
+                find_known(session, retrieval.study_uid, retrieval.patient_id) or retrieval,
                 ok=not error,
                 address=str(self._pacs.address),
                 instances_held=attempt.held,

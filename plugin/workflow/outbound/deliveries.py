@@ -35,16 +35,19 @@ def send_again(delivery: Delivery) -> None:
 
 
 def retry_now(delivery: Delivery) -> None:
-    """Cut short the wait of one that is not there yet."""
+    """Cut short the wait of one that is not there yet. Its last error is no longer news."""
     if delivery.state in _TO_SEND:
         delivery.due_at = now()
         delivery.refusals = 0
+        delivery.error = None
 
 
 def retry_all_now(session: Session, destination: str) -> int:
-    """The same for all of a destination's. Returns how many they are."""
-    to_send = update(Delivery).where(Delivery.state.in_(_TO_SEND), Delivery.destination == destination)
-    return session.connection().execute(to_send.values(due_at=now(), refusals=0)).rowcount
+    """The same for all of a destination's, and commitment is asked for again. Returns how many they are."""
+    of_destination = update(Delivery).where(Delivery.destination == destination).values(error=None)
+    to_send = of_destination.where(Delivery.state.in_(_TO_SEND)).values(due_at=now(), refusals=0)
+    to_ask = of_destination.where(Delivery.state == DeliveryState.AWAITING_COMMITMENT).values(commit_due_at=now())
+    return sum(session.connection().execute(statement).rowcount for statement in (to_send, to_ask))
 
 
 def mark_stored(delivery: Delivery, needs_commitment: bool) -> None:

@@ -10,19 +10,25 @@ from sqlalchemy.orm import Session
 
 from pulmonode.plugin import audit
 from pulmonode.plugin.audit import Action
+from pulmonode.plugin.audit.events import facts_of
 from pulmonode.plugin.config.errors import NotFoundError
 from pulmonode.plugin.config.settings import Destination, Settings
 from pulmonode.plugin.db.engine import Database
-from pulmonode.plugin.db.tables import DELIVERY_OPEN, Delivery, DeliveryState
+from pulmonode.plugin.db.tables import DELIVERY_OPEN, AuditEvent, Delivery, DeliveryState
 from pulmonode.plugin.workflow.outbound import deliveries
 from pulmonode.plugin.workflow.outbound.peers import transport_to
+
+_ECHOES_READ = 500
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class DestinationStatus:
-    """`waiting` includes the `refused`. One that has objects waiting, but is not in the settings, has no address."""
+    """`waiting` includes the `refused`. One that has objects waiting, but is not in the settings, has no address.
+
+    `error` is that of a waiting object. If none waits, it is that of an echo that failed after the last delivery.
+    """
 
     name: str
     address: str | None
@@ -33,6 +39,7 @@ class DestinationStatus:
     refused: int
     error: str | None
     last_delivery: datetime | None
+    last_echo: datetime | None
 
 
 def standings(session: Session, settings: Settings) -> list[DestinationStatus]:
@@ -45,13 +52,15 @@ def standings(session: Session, settings: Settings) -> list[DestinationStatus]:
         name: (waiting, refused, outage_error or any_error)
         for name, waiting, refused, outage_error, any_error in session.execute(sums.where(DELIVERY_OPEN))
     }
+    echoes = _last_echoes(session)
     statuses = []
     for name in settings.destinations_by_name | dict.fromkeys(open_by_name):
         destination = settings.destinations_by_name.get(name)
         waiting, refused, error = open_by_name.get(name, (0, 0, None))
-        arrived = select(Delivery.delivered_at).where(
-            Delivery.destination == name, Delivery.due_at.is_(None), Delivery.delivered_at.is_not(None)
-        )
+        last_delivery = session.scalar(select(func.max(Delivery.delivered_at)).where(Delivery.destination == name))
+        last_echo, echo_error = echoes.get(name, (None, None))
+        if last_echo and last_delivery and last_delivery > last_echo:
+            echo_error = None
         statuses.append(
             DestinationStatus(
                 name=name,
@@ -61,11 +70,23 @@ def standings(session: Session, settings: Settings) -> list[DestinationStatus]:
                 commitment=bool(destination and destination.commitment),
                 waiting=waiting,
                 refused=refused,
-                error=error,
-                last_delivery=session.scalar(arrived.order_by(Delivery.id.desc()).limit(1)),
+                error=error if waiting else echo_error,
+                last_delivery=last_delivery,
+                last_echo=last_echo,
             )
         )
     return statuses
+
+
+def _last_echoes(session: Session) -> dict[str, tuple[datetime, str | None]]:
+    """By destination: when, and why it failed if it did."""
+    echoes = select(AuditEvent.time, AuditEvent.detail).where(AuditEvent.action == Action.ECHO)
+    newest = session.execute(echoes.order_by(AuditEvent.time.desc(), AuditEvent.id.desc()).limit(_ECHOES_READ)).all()
+    found = {}
+    for time, detail in reversed(newest):
+        facts = facts_of(detail)
+        found[facts.get("destination", "")] = (time, facts.get("why"))
+    return found
 
 
 def warn_of_undeliverable(database: Database, settings: Settings) -> None:

@@ -44,6 +44,15 @@ def route_pictures(revision: Revision, settings: Settings) -> None:
                 deliveries.begin(item, name)
 
 
+def takers_of(revision: Revision, settings: Settings) -> list[str]:
+    """The destinations that routing it now would send something to."""
+    return [
+        name
+        for name, destination in _destinations_of(revision, settings).items()
+        if not destination.is_hl7 or reports_for(revision, name, destination)
+    ]
+
+
 def _earlier_deliveries(revision: Revision) -> list[Delivery]:
     return [delivery for delivery in revision.study.deliveries if delivery.object.revision.number < revision.number]
 

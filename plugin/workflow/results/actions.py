@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from pulmonode.plugin import audit
 from pulmonode.plugin.audit import Action
+from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.db.engine import Database
 from pulmonode.plugin.db.tables import Hold, Revision, Study
@@ -18,6 +19,11 @@ from pulmonode.plugin.workflow.worklist import find_study
 
 def retry(session: Session, study: Study, resend: bool, **who: Any) -> None:
     """Run the job again and try pending deliveries now. With `resend`, the latest result is routed anew."""
+    if resend and not study.result:
+        raise UserError("nothing was sent: the study has no result")
+    if resend and study.result and study.result.held:
+        awaited = "a review" if study.result.hold == Hold.FOR_REVIEW else "its release"
+        raise UserError(f"nothing was sent: the result is held, and waits for {awaited}")
     audit.record(session, Action.RETRY, study, resend=resend, **who)
     if study.job:
         jobs.reopen(session, study, now())
