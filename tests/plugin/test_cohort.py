@@ -84,7 +84,7 @@ def test_the_first_result_comes_before_the_other_headers_are_read(quick, new_stu
     outcomes = Cohort(quick, [tmp_path / "in"], tmp_path / "out").outcomes()
     next(outcomes)
     assert [row["patient_id"] for row in table(tmp_path / "out/series.csv")] == ["a"]
-    assert read.count("b") + read.count("c") <= 8
+    assert read.count("c") <= 4  # The next study is being read.
     outcomes.close()
 
     def resumed(analyzer=quick):
