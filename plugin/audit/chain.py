@@ -51,6 +51,8 @@ class Action(StrEnum):
     RETRY = "retry"
     DISMISS = "dismiss"
     PURGE = "purge"
+    ERASE = "erase"
+    MOVE = "move"
     SETTINGS = "settings"
     MODEL = "model"
     SIGN_IN = "sign_in"

@@ -69,7 +69,7 @@ _KINDS: dict[str, _Kind] = {
     **dict.fromkeys([Action.CORRECT, Action.CONFLICT, Action.SETTLE], _Kind("110110", "U")),
     **dict.fromkeys([Action.ISSUE, Action.DRAW], _Kind("110103", "C")),
     **dict.fromkeys([Action.REVIEW, Action.UNLINK, Action.HOLD, Action.RELEASE], _CHANGED),
-    Action.PURGE: _Kind("110105", "D"),
+    **dict.fromkeys([Action.PURGE, Action.ERASE], _Kind("110105", "D")),
     Action.EXPORT: _Kind("110106", "R", None, _SOURCE, _DESTINATION),
     Action.REPORT: _Kind("110101", "R"),
     Action.SIGN_IN: _Kind("110114", "E", "110122"),

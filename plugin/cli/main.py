@@ -11,8 +11,10 @@ from pulmonode import __version__
 from pulmonode.plugin.cli import (
     analyze,
     audit,
+    database,
     demo,
     doctor,
+    erase,
     evaluate,
     jobs,
     pacs,
@@ -35,6 +37,8 @@ app = typer.Typer(
 app.command()(serve.serve)
 app.command()(serve.worker)
 app.command()(doctor.doctor)
+app.command()(erase.erase)
+app.command()(database.move_database)
 app.command()(analyze.analyze)
 app.command()(validate.validate)
 app.command()(demo.demo)

@@ -8,11 +8,18 @@ class WorklistFilter(StrEnum):
 
     PENDING = "pending"
     UNREVIEWED = "unreviewed"
+    REVIEWED = "reviewed"
     HELD = "held"
     UNDELIVERED = "undelivered"
     REFUSED = "refused"
+    SKIPPED = "skipped"
     FAILED = "failed"
     CONFLICT = "conflict"
+
+
+class WorklistOrder(StrEnum):
+    NEWEST = "newest"
+    URGENT = "urgent"
 
 
 class Settlement(StrEnum):

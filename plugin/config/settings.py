@@ -54,6 +54,7 @@ _PATHS = {
     "destinations": ("token_file", "password_file"),
 }
 HTTP_PORT = 11180
+MAX_POLL_DAYS = 30
 SECRETS = {"database_url", "broker_url"}
 
 
@@ -148,7 +149,7 @@ class Destination(Remote):
 class Pacs(Remote):
     method: Literal["move", "get"] = "move"
     poll_s: Seconds | None = None
-    poll_days: Annotated[int, Field(ge=0, le=30)] = 1
+    poll_days: Annotated[int, Field(ge=0, le=MAX_POLL_DAYS)] = 1
     poll_description: Pattern = ""
     backfill_jobs: Annotated[int, Field(ge=1)] = 1
 
@@ -253,6 +254,8 @@ class Settings(_Section):
     idle_s: Seconds = 120
     min_free_gb: Annotated[float, Field(ge=0)] = 1
     keep_images_days: Days = 30
+    keep_failed_images_days: Days = 90
+    keep_results_days: Annotated[float, Field(gt=0, le=36500)] | None = None
     hold_for_review: bool = False
     hold_older_than_days: Days | None = None
     settle_s: Seconds = 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from fastapi.responses import FileResponse
 
 from pulmonode.plugin.audit import Action
-from pulmonode.plugin.config.choices import Settlement, WorklistFilter
+from pulmonode.plugin.config.choices import Settlement, WorklistFilter, WorklistOrder
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.console.access import User
 from pulmonode.plugin.console.state import AppState
@@ -31,12 +31,19 @@ class Preview:
 
 
 def listing(
-    site: AppState, user: User, search: str, only: WorklistFilter | None, before: int | None, limit: int, extra: int = 0
+    site: AppState,
+    user: User,
+    search: str,
+    only: WorklistFilter | None,
+    before: int | None,
+    limit: int,
+    extra: int = 0,
+    order: WorklistOrder = WorklistOrder.NEWEST,
 ) -> list[WorklistEntry]:
     """`extra` entries beyond the limit tell a page that there are more. They must not be shown."""
     site.note_once(Action.SEARCH, search=search, only=only, before=before, **user.who)
     with site.database.read() as session:
-        found = entries(session, search=search, only=only, before=before, limit=limit + extra)
+        found = entries(session, search=search, only=only, order=order, before=before, limit=limit + extra)
     site.note_listed(found[:limit], "worklist", user.who)
     return found
 

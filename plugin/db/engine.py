@@ -16,6 +16,7 @@ from pulmonode.plugin.db import waiting
 from pulmonode.plugin.db.clock import now
 
 FILE = "pulmonode.db"
+MOVED_FILE = "pulmonode.db.moved"
 _BUSY_S = 60
 _WRITE_LOCK = 0x50554C4D
 _POSTGRES = {"connect_timeout": "10", "tcp_user_timeout": "30000", "keepalives_idle": "15"}
@@ -113,7 +114,7 @@ def _postgres_url(written: str) -> URL:
 
 def _configure_sqlite(connection: Any, record: Any) -> None:
     connection.isolation_level = None
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 

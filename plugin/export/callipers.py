@@ -4,14 +4,19 @@ import numpy as np
 
 from pulmonode.models.imaging.measure import axial_axes
 from pulmonode.models.imaging.volume import Floats, Volume
+from pulmonode.schema.findings import Finding
 from pulmonode.schema.segment import Segment
 
 
-def measured_lines(source: Volume, segment: Segment) -> Floats:
-    """The ends of the long and of the short axis in the key slice, as (line, end, LPS).
+def calliper_lines(finding: Finding, source: Volume, segment: Segment) -> Floats:
+    """The ends of the long and of the short axis in the key slice, as (line, end, LPS). A reader's lines stand."""
+    if finding.callipers:
+        return np.array([finding.callipers.long_lps_mm, finding.callipers.short_lps_mm])
+    return _of_outline(source, segment)
 
-    The short axis is a width, and not a chord. Its line has that length, and lies where the outline is widest.
-    """
+
+def _of_outline(source: Volume, segment: Segment) -> Floats:
+    """The short axis is a width, and not a chord. Its line has that length, and lies where the outline is widest."""
     level = segment.key_slice - segment.box[0].start
     box = (slice(segment.key_slice, segment.key_slice + 1), *segment.box[1:])
     axes = axial_axes(source.crop(box), segment.mask[level : level + 1])

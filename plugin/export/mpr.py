@@ -11,7 +11,7 @@ from PIL import Image
 from pulmonode.dicom_node import LUNG_WINDOW_HU
 from pulmonode.dicom_node.objects.contours import contours
 from pulmonode.models.imaging.volume import Floats, Volume, regrid, upright
-from pulmonode.plugin.export.callipers import measured_lines
+from pulmonode.plugin.export.callipers import calliper_lines
 from pulmonode.schema.findings import Finding
 from pulmonode.schema.segment import Segment
 
@@ -83,9 +83,9 @@ class MprView:
         return gray(np.moveaxis(self.volume.hu, plane.axis, 0)[slice_index], window)
 
     def callipers(self, index: int) -> list[Floats]:
-        """A finding's long and short axis, as lines of (x, y) in the axial picture's pixels."""
+        """A finding's axes, as lines of (x, y) in the axial picture's pixels."""
         finding = self.shapes[index].finding
-        lines_lps_mm = measured_lines(self._source, self._segments[finding.number])
+        lines_lps_mm = calliper_lines(finding, self._source, self._segments[finding.number])
         return [self.volume.to_index(ends)[:, :0:-1] + 0.5 for ends in lines_lps_mm]
 
     def pixel_mm(self, plane: Plane) -> Floats:

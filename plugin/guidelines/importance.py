@@ -7,6 +7,8 @@ from pulmonode.plugin.guidelines.progression import has_advanced, prior_of
 from pulmonode.schema.findings import Finding, Findings
 from pulmonode.schema.segment import Segment
 
+_LEVELS = {"1": 1, "2": 2, "3": 3, "incomplete": 4, "4A": 5, "4B": 6, "mass": 7}
+
 
 def by_importance(findings: Findings) -> list[Finding]:
     """Masses, then the nodules from the highest Lung-RADS category down. Verdicts play no part."""
@@ -19,6 +21,22 @@ def renumbered(findings: Findings, segments: dict[int, Segment]) -> tuple[Findin
     ranked = dict(enumerate(by_importance(findings), 1))
     nodules = [replace(finding, number=number) for number, finding in ranked.items()]
     return findings.with_nodules(nodules), {number: segments[finding.number] for number, finding in ranked.items()}
+
+
+def urgency_of(findings: Findings) -> int:
+    """What sorts a worklist, highest first: results to review, then the worst finding's level, sureness and size.
+
+    It is stored with each revision, so a change to it needs a migration.
+    """
+    if findings.reason:
+        return 0
+    marks = [(_LEVELS["incomplete"], True, 0.0)] if findings.unassessed or not findings.lungs_whole else []
+    for finding in findings.nodules:
+        level = _LEVELS["mass" if finding.is_mass else rate(finding, findings.days_since_prior).category]
+        marks.append((level, not finding.is_doubtful, finding.mean_diameter_mm))
+    level, is_sure, size_mm = max(marks, default=(0, False, 0))
+    to_review = 0 if findings.review else 100_000
+    return to_review + 10_000 * level + (5000 if is_sure else 0) + round(10 * min(size_mm, 499))
 
 
 def without_small_nodules(findings: Findings, min_diameter_mm: float) -> Findings:

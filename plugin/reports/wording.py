@@ -34,6 +34,8 @@ _SENTENCES: dict[str, str] = {
     Action.DISMISS: "A failed fetch was dismissed",
     Action.SEARCH: "The worklist was searched",
     Action.PURGE: "The images were purged",
+    Action.ERASE: "Erased: {what}",
+    Action.MOVE: "The database was moved to PostgreSQL",
     Action.ACCOUNT: "Account {user}: {what}",
     Action.SETTINGS: "The settings changed: {changed}",
     Action.REPORT: "Report: {report}",

@@ -30,12 +30,13 @@ from pulmonode.plugin.workflow.outbound.destinations import warn_of_undeliverabl
 from pulmonode.plugin.workflow.outbound.outbox import Outbox
 from pulmonode.plugin.workflow.outbound.peers import listeners_of, policy_of
 from pulmonode.plugin.workflow.results.holds import route_due
-from pulmonode.plugin.workflow.results.retention import purge_due
+from pulmonode.plugin.workflow.results.retention import expire_due, purge_due
 
 _TICK_S = 0.1
 _SLOW_TICK_S = 0.3
 _REFUSED_S = 1
 _PURGE_S = 10
+_EXPIRE_S = 10
 _AFTER_ERROR_S = 3
 _STOP_S = 3
 
@@ -96,6 +97,7 @@ def _steps(
     yield ClockWatch(database, settings).look, _SLOW_TICK_S
     yield partial(route_due, database, settings), _TICK_S
     yield partial(purge_due, database, settings), _PURGE_S
+    yield partial(expire_due, database, settings), _EXPIRE_S
     yield Notary(database, settings).step, settings.audit.checkpoint_s
     if settings.audit.repository:
         yield Forwarder(database, settings).forward_due, 1

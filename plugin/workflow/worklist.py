@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, Select, func, select
+from sqlalchemy import ColumnElement, CompoundSelect, Select, func, select, tuple_
 from sqlalchemy.orm import Session, selectinload
 
 from pulmonode.dicom_node.identity import OrderIdentity, searchable
-from pulmonode.plugin.config.choices import WorklistFilter
+from pulmonode.plugin.config.choices import WorklistFilter, WorklistOrder
 from pulmonode.plugin.config.errors import NotFoundError, UserError
 from pulmonode.plugin.db.tables import (
     DELIVERY_OPEN,
@@ -19,6 +19,7 @@ from pulmonode.plugin.db.tables import (
     JobState,
     ResultObject,
     Revision,
+    SeriesRow,
     Study,
 )
 from pulmonode.schema.change import IntervalChange
@@ -27,16 +28,28 @@ from pulmonode.schema.reasons import Status
 
 _SPELLINGS = {"'": "\u2018\u2019\u02bc`", "-": "\u2010\u2013\u2014"}
 _LATEST = select(Revision.study_id).where(Revision.latest.is_(True))
-_NARROWED: dict[WorklistFilter, Select[int]] = {
+_IS_RESULT = (Revision.study_id == Study.id) & Revision.latest.is_(True) & ~Revision.disowned
+_HAS_REFUSED_SERIES = Study.series.any(SeriesRow.status == Status.REFUSED)
+_WITHOUT_RESULT = (
+    select(Study.id)
+    .where(Study.id.not_in(_LATEST.where(~Revision.disowned)))
+    .where(~Study.series.any(SeriesRow.receiving), ~Study.job.has(Job.state != JobState.DONE))
+    .correlate(None)
+)
+_NARROWED: dict[WorklistFilter, Select[int] | CompoundSelect[int]] = {
     WorklistFilter.PENDING: select(Job.study_id).where(Job.due_at > datetime.min),
     WorklistFilter.UNREVIEWED: _LATEST.where(Revision.status == Status.ANALYZED, Revision.reviewer.is_(None)),
+    WorklistFilter.REVIEWED: _LATEST.where(Revision.reviewer.is_not(None), ~Revision.disowned),
     WorklistFilter.HELD: _LATEST.where(Revision.held),
     WorklistFilter.UNDELIVERED: select(Revision.study_id).where(
         Revision.id.in_(
             select(ResultObject.revision_id).where(ResultObject.id.in_(select(Delivery.object_id).where(DELIVERY_OPEN)))
         )
     ),
-    WorklistFilter.REFUSED: _LATEST.where(Revision.status == Status.REFUSED),
+    WorklistFilter.REFUSED: _LATEST.where(Revision.status == Status.REFUSED).union(
+        _WITHOUT_RESULT.where(_HAS_REFUSED_SERIES)
+    ),
+    WorklistFilter.SKIPPED: _WITHOUT_RESULT.where(~_HAS_REFUSED_SERIES),
     WorklistFilter.FAILED: select(Job.study_id).where(Job.state == JobState.FAILED),
     WorklistFilter.CONFLICT: select(Study.id).where(Study.conflict == Conflict.OPEN).correlate(None),
 }
@@ -113,11 +126,12 @@ def entries(
     search: str = "",
     only: WorklistFilter | None = None,
     accession: str | None = None,
+    order: WorklistOrder = WorklistOrder.NEWEST,
     before: int | None = None,
     limit: int = 50,
 ) -> list[WorklistEntry]:
-    """Newest first. Each word of a search must occur in the name, patient ID or accession number."""
-    studies = select(Study).order_by(Study.id.desc()).limit(limit)
+    """Each word of a search must occur in the name, patient ID or accession number. `before` ended the last page."""
+    studies = _in_order(session, order, before).limit(limit)
     if search.strip():
         by_uid = select(Study.id).where(Study.uid == search.strip())
         words = map(_has_word, searchable(search).replace(",", " ").split())
@@ -126,12 +140,20 @@ def entries(
         studies = studies.where(Study.id.in_(_NARROWED[only]))
     if accession:
         studies = studies.where(Study.accession_number == accession)
-    if before:
-        studies = studies.where(Study.id < before)
     deliveries = selectinload(Study.revisions).selectinload(Revision.objects).selectinload(ResultObject.deliveries)
     return list(
         map(entry_of, session.scalars(studies.options(selectinload(Study.job), selectinload(Study.series), deliveries)))
     )
+
+
+def _in_order(session: Session, order: WorklistOrder, before: int | None) -> Select[Study]:
+    if order is WorklistOrder.NEWEST:
+        studies = select(Study).order_by(Study.id.desc())
+        return studies.where(Study.id < before) if before else studies
+    urgency = func.coalesce(Revision.urgency, 0)
+    studies = select(Study).outerjoin(Revision, _IS_RESULT).order_by(urgency.desc(), Study.id.desc())
+    last = session.scalar(studies.with_only_columns(urgency).where(Study.id == before)) if before else None
+    return studies if last is None else studies.where(tuple_(urgency, Study.id) < (last, before))
 
 
 def _has_word(word: str) -> ColumnElement[bool]:

@@ -8,7 +8,7 @@ from fastapi.responses import FileResponse
 from pulmonode.dicom_node.net.archive import FoundStudy
 from pulmonode.plugin.audit import Verdict
 from pulmonode.plugin.audit.checkpoint_files import Checkpoint
-from pulmonode.plugin.config.choices import ReportName, Settlement, WorklistFilter
+from pulmonode.plugin.config.choices import ReportName, Settlement, WorklistFilter, WorklistOrder
 from pulmonode.plugin.console import auditing, pacs, studies
 from pulmonode.plugin.console.access import AnyToken, Permission, User, api_for
 from pulmonode.plugin.console.auditing import AskedFile, AskedPage
@@ -37,11 +37,11 @@ def list_studies(
     user: Viewer,
     q: Annotated[Text, Query(description="Words of the name, patient ID or accession number; or a study UID.")] = "",
     only: WorklistFilter | None = None,
+    order: WorklistOrder = WorklistOrder.NEWEST,
     before: Annotated[int | None, Query(ge=1, le=MAX_ID, description="The last id of the page before.")] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
 ) -> list[WorklistEntry]:
-    """Newest first."""
-    return studies.listing(site, user, q, only, before, limit)
+    return studies.listing(site, user, q, only, before, limit, order=order)
 
 
 @router.get("/studies/{study_id}")
@@ -52,19 +52,6 @@ def get_a_study(site: AppStateDep, user: Viewer, study_id: Id) -> Detail:
 @router.get("/studies/{study_id}/objects/{sop_uid}", response_class=FileResponse)
 def download_a_result(site: AppStateDep, user: Viewer, study_id: Id, sop_uid: Text) -> Response:
     return studies.result_file(site, user, study_id, sop_uid)
-
-
-@router.post("/studies/{study_id}/review")
-def review_a_study(
-    site: AppStateDep,
-    user: Annotated[User, api_for(Permission.REVIEW)],
-    study_id: Id,
-    revision: Annotated[int, Body(description="The study's latest revision, as you saw it.")],
-    accepted: Annotated[list[int], Body(default_factory=list)],
-    rejected: Annotated[list[int], Body(default_factory=list)],
-) -> dict[str, int]:
-    """Name each nodule's number once. The answer has the number of the new revision."""
-    return {"revision": studies.sign(site, user, study_id, revision, accepted, rejected)}
 
 
 @router.post("/studies/{study_id}/retry", status_code=204)

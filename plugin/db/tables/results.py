@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from sqlalchemy import JSON, ColumnElement, ForeignKey, Index, UniqueConstraint
+from sqlalchemy import JSON, ColumnElement, ForeignKey, Index, UniqueConstraint, event
 from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
@@ -12,6 +12,7 @@ from pulmonode.plugin.db.tables.base import Base
 from pulmonode.plugin.db.tables.identity import Identified
 from pulmonode.plugin.db.tables.json_types import FindingsJson, SegmentsJson
 from pulmonode.plugin.db.tables.studies import SeriesRow, Study
+from pulmonode.plugin.guidelines.importance import urgency_of
 from pulmonode.schema.findings import Findings
 from pulmonode.schema.reasons import Reason
 from pulmonode.schema.segment import Segment
@@ -82,6 +83,7 @@ class Revision(Identified, Base):
     latest: Mapped[bool]
     reviewer: Mapped[str | None]
     prior_id: Mapped[int | None] = mapped_column(index=True)
+    urgency: Mapped[int] = mapped_column(server_default="0")
     result_s: Mapped[float | None]
     delivery_s: Mapped[float | None]
 
@@ -107,6 +109,11 @@ class Revision(Identified, Base):
     @classmethod
     def _held_in_sql(cls) -> ColumnElement[bool]:
         return cls.hold.in_(_HELD)
+
+
+@event.listens_for(Revision, "before_insert")
+def _rank_for_worklist(mapper: object, connection: object, revision: Revision) -> None:
+    revision.urgency = urgency_of(revision.findings)
 
 
 class NoduleRow(Base):

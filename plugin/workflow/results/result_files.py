@@ -21,7 +21,7 @@ Rejections = dict[str, list[Path]]
 
 def path_of(study_uid: str, result: "Result", encoded: "Encoded") -> Path:
     """Relative to the data folder."""
-    return _folder(study_uid) / f"r{result.report.revision}-{encoded.kind}-{encoded.sop_uid}.dcm"
+    return folder_of(study_uid) / f"r{result.report.revision}-{encoded.kind}-{encoded.sop_uid}.dcm"
 
 
 def find_object(revision: Revision, kind: str, settings: Settings) -> Path | None:
@@ -65,7 +65,7 @@ def sweep(session: Session, study_uid: str, settings: Settings) -> None:
     """
     paths = session.scalars(select(ResultObject.path).join(Revision).join(Study).where(Study.uid == study_uid))
     listed = {Path(path).name for path in paths}
-    for path in (settings.data_dir / _folder(study_uid)).glob("*"):
+    for path in (settings.data_dir / folder_of(study_uid)).glob("*"):
         if path.name not in listed and path.suffix in (".dcm", ".partial"):
             path.unlink(missing_ok=True)
 
@@ -76,5 +76,6 @@ def went_out(revision: Revision) -> bool:
     return not revision.held and states != {DeliveryState.CANCELLED}
 
 
-def _folder(study_uid: str) -> Path:
+def folder_of(study_uid: str) -> Path:
+    """Relative to the data folder."""
     return Path("results", name_for(study_uid))

@@ -91,8 +91,9 @@ def issue(
     is_new_analysis = not findings.refusal and basis.analysis_id is None
     if is_new_analysis:
         _audit_analysis(session, series, findings)
-    if basis.prior_id and findings.comparison and (is_new_analysis or mends):
-        _audit_comparison(session, series, findings, session.get_one(Study, basis.prior_id))
+    prior = session.get(Study, basis.prior_id) if basis.prior_id else None  # It may have been erased.
+    if prior and findings.comparison and (is_new_analysis or mends):
+        _audit_comparison(session, series, findings, prior)
     hold = holds.first_state(session, study, findings, settings, mends=mends)
     arrived_at = None if study.revisions else series.received_at
     for earlier in study.revisions:
