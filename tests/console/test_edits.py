@@ -232,7 +232,9 @@ def test_a_review_gains_a_late_prior_and_its_pairings_hold(tmp_path, quick_analy
     findings = reader.findings(second)
     big, new = nodule_at(findings, BIG + SHIFT), nodule_at(findings, NEW)
     assert (big["change"]["course"], big["lobe"], findings["review"]["reviewer"]) == ("grown", "RLL", "ada")
-    assert "no earlier" not in comments(reader.site.objects(second)["sr"])
+    text = comments(reader.site.objects(second)["sr"])
+    assert "no earlier" not in text and "worked out after the review" in text
+    assert reader.preview(second)["warnings"] == []
 
     twice = {new["number"]: {"prior": BIG.tolist()}, big["number"]: {"prior": BIG.tolist()}}
     assert "the same one of the prior" in reader.ask("preview", second, corrected=twice).text

@@ -189,7 +189,7 @@ def test_a_reader_adds_and_corrects_on_a_real_scan_and_the_next_scan_tracks_it(
     with ExitStack() as running:
         orthanc = running.enter_context(Orthanc(tmp_path / "orthanc"))
         analyzer = blind_to(quick_analyzer, missed, missed_later)
-        site = share_networks(Site(tmp_path / "site", analyzer, send_to=orthanc.destination))
+        site = share_networks(Site(tmp_path, analyzer, send_to=orthanc.destination))
         desk = Desk(site)
         study = site.receive(real_images)
         before = desk.get(f"studies/{study}")["findings"]

@@ -20,6 +20,7 @@ from pulmonode.schema.reasons import Status
 from pulmonode.schema.tracking import NO_PRIOR, SWITCHED_OFF, TrackedNodule
 
 UNLINKED = "an identity was corrected, and the earlier CT is not this patient's"
+COMPARED_LATER = "the comparison and any suggestion were worked out after the review, and its reader has not seen them"
 CAME_LATE = "an earlier CT has come since this result was made, and a review compares with it"
 
 _LATE = timedelta(days=1)

@@ -18,7 +18,7 @@ from pulmonode.plugin.db.clock import now
 from pulmonode.plugin.guidelines import with_guidance
 from pulmonode.plugin.guidelines.importance import by_importance, renumbered, without_small_nodules
 from pulmonode.plugin.workflow.results.open_scans import OpenScans
-from pulmonode.plugin.workflow.results.priors import PriorRef
+from pulmonode.plugin.workflow.results.priors import COMPARED_LATER, PriorRef
 from pulmonode.plugin.workflow.results.stored import StoredRevision, read_series
 from pulmonode.schema.edits import Aspect, FaintMark
 from pulmonode.schema.findings import Findings, Origin, Review
@@ -92,7 +92,9 @@ class Reading:
             self._correct(number, correction, reader)
         self._check_overlaps()
 
-        findings = replace(self._issued, review=Review(reader, now(), [])).with_nodules(list(self._nodules.values()))
+        warnings = [warning for warning in self._issued.warnings if warning != COMPARED_LATER]
+        findings = replace(self._issued, review=Review(reader, now(), []), warnings=warnings)
+        findings = findings.with_nodules(list(self._nodules.values()))
         prior = self._case.prior
         prior_id = self._case.stored.basis.prior_id
         pairings = {number: correction.prior for number, correction in corrections.items() if correction.prior}

@@ -11,7 +11,7 @@ from pulmonode.plugin.analysis.dicom_scan import DicomScan
 from pulmonode.plugin.analysis.measured import new_tracking_uid
 from pulmonode.plugin.export.outputs import History, Result, written
 from pulmonode.plugin.guidelines import with_guidance, with_guidance_again
-from pulmonode.plugin.workflow.results.priors import UNLINKED
+from pulmonode.plugin.workflow.results.priors import COMPARED_LATER, UNLINKED
 from pulmonode.plugin.workflow.results.stored import StoredRevision
 from pulmonode.schema.findings import Findings, Provenance
 from pulmonode.schema.reasons import NotAnalyzed, Reason
@@ -37,6 +37,10 @@ def reissue(
     uncompared = [replace(finding, change=None) for finding in findings.all_nodules]
     nodules, comparison = analyzer.compare(scan, uncompared, open_prior, pairings_of(findings.all_nodules))
     warnings = [warning for warning in review.findings.warnings if warning not in (SHARED_UID, _WITHOUT_IMAGES)]
+    changes = [finding.change for finding in nodules]
+    as_reviewed = (review.findings.comparison, [finding.change for finding in review.findings.all_nodules])
+    if not comparison.why_not and (comparison, changes) != as_reviewed and COMPARED_LATER not in warnings:
+        warnings.append(COMPARED_LATER)
     if SHARED_UID in scan.source_warnings:
         warnings.append(SHARED_UID)
     findings = replace(

@@ -119,7 +119,7 @@ def _verdicts_in_words(findings: Findings) -> str:
 def _says_the_same(new: Findings, old: Findings) -> bool:
     if not (new.review and old.review and new.review.reviewer == old.review.reviewer):
         return False
-    return (new.all_nodules, new.comparison, new.guidance) == (old.all_nodules, old.comparison, old.guidance)
+    return replace(new, review=None) == replace(old, review=None) and new.review.rejected == old.review.rejected
 
 
 def _note_review(session: Session, latest: Revision, request: ReviewRequest, read: Read, who: dict[str, Any]) -> None:

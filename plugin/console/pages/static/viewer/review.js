@@ -123,6 +123,7 @@ export class Review {
       if (edits === JSON.stringify(this.draft.changes)) {
         await this.post("review");
         this.draft.forget();
+        history.scrollRestoration = "manual"; // The answer is at the top.
         location.reload();
         return;
       }
