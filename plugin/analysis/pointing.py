@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pulmonode.models.imaging import growth
+from pulmonode.models.imaging.disease import find_masses
 from pulmonode.models.imaging.measure import Outline, equivalent_diameter_mm, measure
 from pulmonode.models.imaging.volume import Floats
 from pulmonode.models.networks.detector import Mark
@@ -14,7 +15,7 @@ from pulmonode.plugin.analysis import outlines
 from pulmonode.plugin.analysis.corrections import EditError
 from pulmonode.plugin.analysis.measured import finding_of
 from pulmonode.plugin.analysis.scan import Scan
-from pulmonode.schema.findings import Finding
+from pulmonode.schema.findings import MASS_MM, Finding
 from pulmonode.schema.segment import Segment
 
 _SEARCH_MM = 15
@@ -75,8 +76,13 @@ def segment_of(scan: Scan, nodule: Nodule) -> Segment:
 
 
 def _marked(pipeline: Pipeline, scan: Scan, point_lps_mm: Floats) -> Nodule | None:
-    """As the search would have outlined it."""
-    for candidate in pipeline.finder.near(scan.chest, point_lps_mm, _SEARCH_MM):
+    """As the search would have outlined it. A mass comes before the marks on its parts."""
+    masses = [
+        Candidate(Mark(mass.center_lps_mm, mass.diameter_mm, -np.inf), -np.inf, mass.probability, mass)
+        for mass in find_masses(scan.chest)
+        if mass.diameter_mm > MASS_MM
+    ]
+    for candidate in [*masses, *pipeline.finder.near(scan.chest, point_lps_mm, _SEARCH_MM)]:
         if np.linalg.norm(candidate.mark.center_lps_mm - point_lps_mm) <= candidate.mark.diameter_mm:
             nodule = _outlined(pipeline, scan, candidate)
             if _reaches(scan, nodule, point_lps_mm):

@@ -66,7 +66,7 @@ def validate(
         results = reviewed
         threshold = min(findings.min_score for findings in reviewed) if min_score is None else min_score
     outcome = validation.validate(results, known, threshold, labelled_only or reviews)
-    if not scans:  # Every accepted nodule is a mark of the model's, so it cannot have missed any.
+    if not scans:  # A reader who sees the marks need not search for more, so the misses are not all known.
         outcome.figures["froc"] = {}
         outcome.figures["operating_point"].pop("sensitivity", None)
     report_figures(outcome.figures, out)

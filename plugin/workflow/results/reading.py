@@ -26,7 +26,6 @@ from pulmonode.schema.review_request import Addition, Correction, ReviewRequest
 from pulmonode.schema.segment import Segment
 
 _MAX_MARKS = 20
-_LEAST_SCORE = 0.005
 _SAME_MARK_MM = 2
 
 
@@ -75,11 +74,10 @@ class Reading:
 
     def marks(self) -> list[FaintMark]:
         """The best of the search's marks that the result does not list."""
-        marks = [mark for mark in self._scans.workbench(self.scan).marks() if mark.score >= _LEAST_SCORE]
         segments = self._segments.values()
         return [
             mark
-            for mark in marks
+            for mark in self._scans.workbench(self.scan).marks()
             if all(self._distance_mm(segment, mark.center_lps_mm) > _SAME_MARK_MM for segment in segments)
         ][:_MAX_MARKS]
 

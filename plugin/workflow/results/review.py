@@ -123,12 +123,8 @@ def _says_the_same(new: Findings, old: Findings) -> bool:
 
 
 def _note_review(session: Session, latest: Revision, request: ReviewRequest, read: Read, who: dict[str, Any]) -> None:
-    """The event has the numbers that the reader saw. The model's marks are known by their centres, which never move."""
+    """The event has the numbers that the reader saw."""
     analysis = latest.analysis or latest
-    marks = [finding for finding in read.findings.all_nodules if not finding.was_missed]
-    verdicts = {finding.center_lps_mm: finding.accepted for finding in marks}
-    for row in analysis.nodules:
-        row.accepted = verdicts.get((row.x_mm, row.y_mm, row.z_mm))
     edits = request.model_dump(mode="json", include={"corrected", "added"}, exclude_defaults=True)
     if renumbered := {str(key): number for number, key in read.keys.items() if key != number}:
         edits["renumbered"] = renumbered

@@ -10,7 +10,7 @@ export function offerMarks(review, viewer) {
   function rowOf(mark) {
     const row = section.querySelector("template").content.firstElementChild.cloneNode(true);
     const [look, add] = row.querySelectorAll("button");
-    look.textContent = `${scan.geometry.image_names[Math.round(mark.center[0])]}: ${mark.diameter_mm.toFixed(0)} mm, score ${mark.score.toFixed(2)}`;
+    look.textContent = `${scan.geometry.image_names[Math.round(mark.center[0])]}: ${mark.diameter_mm.toFixed(0)} mm, score ${mark.score.toFixed(3)}`;
     look.addEventListener("click", () => viewer.jumpTo(mark.center, mark.diameter_mm));
     add.addEventListener("click", () => review.add({ at_lps_mm: mark.center_lps_mm }));
     return row;
