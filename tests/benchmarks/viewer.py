@@ -9,7 +9,6 @@ memory. Chromium and the service share this machine.
 import argparse
 import time
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -21,6 +20,7 @@ from pulmonode.dicom_node.series.stacks import build_stack
 from pulmonode.models.imaging.volume import Volume, regrid
 from pulmonode.plugin.demo import phantom
 from pulmonode.plugin.demo.peers import free_port
+from tests.benchmarks.measure import show
 from tests.console.reading import drag, on_screen, open_study
 from tests.service import Service
 from tests.site import PASSWORD
@@ -111,9 +111,7 @@ def main():
                 time.sleep(READING_S)  # The worker loads its model meanwhile.
                 runs.append(measure(page, f"http://127.0.0.1:{port}"))
                 page.goto("about:blank")
-    for name in runs[0]:
-        values = [run[name] for run in runs]
-        print(f"{name}: {median(values):.2f} ({min(values):.2f} to {max(values):.2f}, {len(values)} runs)")
+    show(f"{SLICES} slices, {'JPEG-LS' if options.jpeg_ls else 'uncompressed'}", runs)
 
 
 if __name__ == "__main__":
