@@ -165,9 +165,18 @@ def test_the_prior_is_shown_beside_the_current_scan(tmp_path, page, visits):
         before = [int(text.split()[1]) for text in levels.all_inner_texts()]
         page.keyboard.press("ArrowDown")
         expect(levels).to_have_text([f"Image {level - 1}" for level in before])
-        page.click("text=In the prior")
+        page.click("li[data-key=prior1] .jump")
         expect(page.locator(".panes").nth(1).locator(".close path")).to_have_count(3)
         expect(page.locator(".panes").nth(0).locator(".close path")).to_have_count(0)
+
+        # The new nodule is paired with the one that had gone.
+        page.locator("li", has=page.get_by_text("New", exact=True)).locator(".jump").click()
+        page.locator("li[aria-current]").get_by_label("Pairing").select_option("pick")
+        page.click("li[data-key=prior1] .jump")
+        page.locator(".panes").nth(1).locator(".close svg").first.click()
+        expect(page.get_by_text("Pairing set by demo")).to_be_visible()
+        expect(page.locator("li[data-key^=prior]")).to_have_count(0)
+        shoot(page, "paired-by-reader", whole=False)
 
 
 def test_the_console_over_its_own_tls(tmp_path):
