@@ -1,4 +1,4 @@
-"""Serve the console on the listening socket that the service hands down."""
+"""Serve the console on the listening socket that the service hands down. The second socket is the STOW-RS relay."""
 
 import socket
 import sys
@@ -10,7 +10,7 @@ from pulmonode.plugin.console.app import build_app
 
 settings = settings_from_parent()
 config = uvicorn.Config(
-    build_app(settings),
+    build_app(settings, socket.socket(fileno=int(sys.argv[2]))),
     ssl_certfile=settings.console.certificate,
     ssl_keyfile=settings.console.key,
     ssl_ciphers="ECDHE+AESGCM",

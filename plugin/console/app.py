@@ -1,6 +1,7 @@
 """Put the console together: its routes, its guards, and how errors are shown."""
 
 import logging
+import socket
 from collections.abc import Awaitable, Callable
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -19,7 +20,7 @@ from pulmonode.plugin.config.errors import NotFoundError, UserError
 from pulmonode.plugin.config.logs import describe
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.console.access import SignInError, check_csrf
-from pulmonode.plugin.console.api import monitoring, reviews, routes
+from pulmonode.plugin.console.api import dicomweb, monitoring, reviews, routes
 from pulmonode.plugin.console.pages import (
     addresses,
     audit_pages,
@@ -27,6 +28,7 @@ from pulmonode.plugin.console.pages import (
     review_pages,
     scan_pages,
     sign_in,
+    sign_on,
     study_pages,
     user_pages,
 )
@@ -46,7 +48,7 @@ _HEADERS = {
 log = logging.getLogger(__name__)
 
 
-def build_app(settings: Settings) -> FastAPI:
+def build_app(settings: Settings, stow_relay: socket.socket | None = None) -> FastAPI:
     app = FastAPI(
         title=PRODUCT,
         description=DISCLAIMER,
@@ -58,12 +60,14 @@ def build_app(settings: Settings) -> FastAPI:
     app.state.site = site = AppState(settings)
     app.state.password_checker = PasswordChecker()
     app.state.metrics = monitoring.Metrics(site)
-    for pages in (sign_in, study_pages, scan_pages, review_pages, peer_pages, audit_pages, user_pages):
+    app.state.stow = dicomweb.StowEntrance(settings, stow_relay)
+    for pages in (sign_in, sign_on, study_pages, scan_pages, review_pages, peer_pages, audit_pages, user_pages):
         app.include_router(pages.router, dependencies=[Depends(check_csrf)], include_in_schema=False)
     app.include_router(addresses.router, include_in_schema=False)
     app.include_router(reviews.router)
     app.include_router(routes.router)
     app.include_router(monitoring.router)
+    app.include_router(dicomweb.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC, packages=[("pulmonode.plugin.reports", "static")]))
     for kind in (SignInError, HTTPException, RequestValidationError, UserError, PeerError):
         app.add_exception_handler(kind, _explain)
@@ -118,6 +122,6 @@ def _explain(request: Request, error: Exception) -> Response:
         case _:
             status = 404 if isinstance(error, NotFoundError) else 502 if isinstance(error, PeerError) else 400
             message = str(error)
-    if from_page and not request.url.path.startswith("/api/"):
+    if from_page and not request.url.path.startswith(("/api/", "/dicomweb/")):
         return page(request, "error.html", status, problem=message, code=status)
     return JSONResponse({"detail": message}, status, headers)

@@ -9,15 +9,16 @@ from pydicom import uid
 
 from pulmonode.dicom_node.net import qr_scu
 from pulmonode.dicom_node.net.commitment import COMMITMENT
+from pulmonode.dicom_node.net.peers import Peer
 from pulmonode.plugin.audit import syslog
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.lock import is_held
-from pulmonode.plugin.config.settings import Destination, Pacs, Remote, Settings
+from pulmonode.plugin.config.settings import Destination, Pacs, Remote, Settings, SignOn
 from pulmonode.plugin.db.engine import FILE, Database
 from pulmonode.plugin.service.broker import celery_app
 from pulmonode.plugin.service.console_process import check_certificate, open_port
 from pulmonode.plugin.workflow.outbound.destinations import standings
-from pulmonode.plugin.workflow.outbound.peers import link_to, listeners_of, policy_of
+from pulmonode.plugin.workflow.outbound.peers import archive_of, link_to, listeners_of, policy_of, transport_to
 from pulmonode.plugin.workflow.results import health
 from pulmonode.schema.outputs import OUTPUT_OF_KIND
 
@@ -31,6 +32,8 @@ def checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
         yield "destinations", lambda: "none, so results stay on this machine; add send_to to deliver them"
     if settings.audit.repository:
         yield "audit repository", partial(_repository, settings)
+    if settings.sign_on:
+        yield "single sign-on", partial(_provider, settings.sign_on, settings.console_url)
     for name, remote in settings.remotes.items():
         yield name, partial(_peer, settings, remote)
 
@@ -112,7 +115,30 @@ def _repository(settings: Settings) -> str:
     return "answers over TLS"
 
 
+def _provider(sign_on: SignOn, console_url: str) -> str:
+    from pulmonode.plugin.auth.provider import Provider
+
+    provider = Provider(sign_on, console_url)
+    provider.check()
+    return f"the provider answers; it must know {provider.redirect_uri} as a redirect URI"
+
+
 def _peer(settings: Settings, remote: Remote) -> str:
+    if isinstance(remote.address, Peer):
+        return _dimse_peer(settings, remote, remote.address)
+    unencrypted = "" if remote.is_encrypted else ", without encryption"
+    if isinstance(remote, Pacs):
+        archive_of(settings, remote).echo()
+        return f"answers QIDO-RS{unencrypted}"
+    assert isinstance(remote, Destination)
+    if why := transport_to(Database(settings), settings, remote).echo():
+        raise UserError(why)
+    if not remote.is_hl7:
+        return f"answers STOW-RS{unencrypted}"
+    return f"takes connections{unencrypted}; it gets {'every report' if remote.unreviewed else 'reviewed reports'}"
+
+
+def _dimse_peer(settings: Settings, remote: Remote, peer: Peer) -> str:
     needed: list[str] = []
     if isinstance(remote, Destination):
         needed = [OUTPUT_OF_KIND[kind].sop_class_uid for kind in settings.kinds_for(remote)]
@@ -127,6 +153,6 @@ def _peer(settings: Settings, remote: Remote) -> str:
     calls_back = remote.method == "move" if isinstance(remote, Pacs) else getattr(remote, "commitment", False)
     policy = policy_of(settings)
     titles = {caller.ae_title for caller in (*policy.senders, *policy.readers)}
-    if calls_back and not titles & {"*", remote.address.ae_title}:
-        raise UserError(f"it has to call us back: add {remote.address.ae_title} to allowed_callers")
+    if calls_back and not titles & {"*", peer.ae_title}:
+        raise UserError(f"it has to call us back: add {peer.ae_title} to allowed_callers")
     return "answers, and accepts what we need"

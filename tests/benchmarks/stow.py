@@ -18,7 +18,7 @@ import typer
 
 from pulmonode.plugin.demo.peers import free_port
 from tests.benchmarks.loads import copies
-from tests.benchmarks.speed import show
+from tests.benchmarks.measure import show
 from tests.interop.orthanc import WebOrthanc
 from tests.service import Service
 from tests.stow import MULTIPART, multipart

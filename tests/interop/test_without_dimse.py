@@ -1,5 +1,6 @@
 """The whole way of a real scan at a site that has DICOMweb, HL7 and single sign-on, and no DIMSE."""
 
+import json
 import re
 from collections import Counter
 from copy import deepcopy
@@ -57,17 +58,15 @@ def test_from_stow_rs_to_the_archive_and_the_ris_through_an_outage(tmp_path, rea
             gateway = DICOMwebClient(f"{url}/dicomweb", headers={"Authorization": f"Bearer {token}"}, timeout=120)
             assert len(gateway.store_instances(current).ReferencedSOPSequence) == len(current)
             (held,) = wait_for(lambda: service.query("SELECT * FROM revision WHERE hold = 'for_review'"), 600)
-            assert [
-                (event["accession_number"], event["via"], event["instances"]) for event in service.events("receive")
-            ] in [
-                arrivals := [("NEW1", "STOW-RS with the token stow", 140), ("OLD1", "WADO-RS", 140)],
-                arrivals[::-1],
-            ]
+            arrivals = {
+                event["accession_number"]: (event["via"], event["instances"]) for event in service.events("receive")
+            }
+            assert arrivals == {"NEW1": ("STOW-RS with the token stow", 140), "OLD1": ("WADO-RS", 140)}
 
             orthanc.__exit__()
             ris.stop()
             browser.get(provider.visit(browser.get("/sign-on").headers["location"], "s1"))
-            findings = review(service, browser, held)
+            findings = review(browser, held)
             assert (nearest_mm(NODULES_0003[:1], centers(findings)) < 5).all() and findings["comparison"]["days"] == 365
             failing = "SELECT DISTINCT destination FROM delivery WHERE attempts > 1 AND error IS NOT NULL"
             wait_for(lambda: len(service.query(failing)) == 2)
@@ -93,13 +92,11 @@ def test_from_stow_rs_to_the_archive_and_the_ris_through_an_outage(tmp_path, rea
         assert "LIDC-IDRI-0003" not in service.log.read_text()
 
 
-def review(service, browser, held):
+def review(browser, held):
     """Accept every nodule on the study's page. Returns the findings."""
-    import json
-
     findings = json.loads(held["summary"])
     path = f"/studies/{held['study_id']}"
     csrf = re.search(r'name="csrf_token"[^>]* value="([^"]+)"', browser.get(path).text)[1]
-    verdicts = {f"nodule-{nodule['number']}": "accept" for nodule in findings["nodules"]}
-    assert browser.post(f"{path}/review", data={"csrf_token": csrf, "revision": 1} | verdicts).status_code == 303
+    verdicts = {f"n{nodule['number']}": "accept" for nodule in findings["nodules"]}
+    assert browser.post(f"{path}/review", data={"csrf_token": csrf, "seen": 1} | verdicts).status_code == 303
     return findings

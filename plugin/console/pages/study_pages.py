@@ -24,7 +24,9 @@ Viewer = Annotated[User, page_for(Permission.SEE_STUDIES)]
 
 @router.get("/")
 def home(user: Anyone) -> Response:
-    return RedirectResponse("/worklist" if user.may(Permission.SEE_STUDIES) else "/audit", 303)
+    if user.may(Permission.SEE_STUDIES):
+        return RedirectResponse("/worklist", 303)
+    return RedirectResponse("/audit" if user.may(Permission.AUDIT) else "/account", 303)
 
 
 @router.get("/worklist")
