@@ -112,8 +112,10 @@ class Notary:
     def step(self) -> None:
         if alarm.current(self._settings):
             return
+        # Before the log is read, or a checkpoint that someone has just signed would seem to reach beyond its end.
+        newest = checkpoint_files.newest(self._settings)
         with self._database.read() as session:
-            fault = self._recheck(session) or self._sign_new(session)
+            fault = self._recheck(session) or self._sign_new(session, newest.link if newest else START)
         if fault:
             alarm.sound(self._settings, fault)
             with self._database.write() as session:
@@ -127,9 +129,8 @@ class Notary:
         self._rechecked = _link_at(session, verdict.sound) if has_more else START
         return verdict.fault
 
-    def _sign_new(self, session: Session) -> str | None:
-        newest = checkpoint_files.newest(self._settings)
-        signed = max(newest.link if newest else START, _start(session, self._settings))
+    def _sign_new(self, session: Session, newest: Link) -> str | None:
+        signed = max(newest, _start(session, self._settings))
         if _link_at(session, signed.event) != signed:
             return f"event {signed.event} was removed or rewritten after its checkpoint"
         verdict = verify(session, after=signed)

@@ -35,6 +35,10 @@ def fill(database, studies, days):
             event = {"id": link.event + 1, "time": time, "action": "refuse" if failed else step}
             event |= {"outcome": "failure" if failed else "success", "actor": "pulmonode", "address": "PACS", **names}
             event |= {"study_uid": uid, "series_uid": f"{uid}.1", "model_version": model, "detail": json.dumps(detail)}
+            if step == "view" and number % 20 == 0:  # A page of the whole log, which each trail has to consider.
+                seen = {"report": "trail", "period": "all time", "terms": {}, "shown": [link.event - 99, link.event]}
+                event |= dict.fromkeys([*names, "study_uid", "series_uid"])
+                event |= {"action": "report", "detail": json.dumps(seen)}
             link = chain.Link(event["id"], chain.hash_of(list(event.values()), link.hash))
             rows["audit_event"].append(event | {"hash": link.hash})
         if number % 2000 == 0 or number == studies:

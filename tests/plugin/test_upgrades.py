@@ -41,6 +41,13 @@ def test_a_released_data_folder_opens_whole_and_work_goes_on(tmp_path, quick_ana
     site = Site(folder, quick_analyzer, destinations=[destination], keep_images_days=0, objects=["sr", "seg"])
     desk = Desk(site, "eve")
 
+    # The reports count what was there, and the release's own checkpoint still vouches for its log.
+    assert desk.get("reports/operations")["figures"]["series_received"] == len(rows(folder, "SELECT id FROM series"))
+    analysed = rows(folder, "SELECT DISTINCT study_id FROM revision WHERE status = 'analyzed'")
+    assert desk.get("reports/model")["figures"]["scans"] == len(analysed)
+    verdict = desk.client.post("/api/v1/audit/verify", headers=desk.client.bearer).json()
+    assert (verdict["fault"], verdict["vouched"]) == (None, 0 if version == "0.1.0" else len(events))
+
     # Every result reads as it was stored, under the patient of its images.
     assert [patient for patient, *_ in desk.worklist()] == ["A", "A", "H", "RIGHT", "FIRST", "R"]
     for revision in revisions:

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 class DestinationStatus:
     """`waiting` includes the `refused`. One that has objects waiting, but is not in the settings, has no address.
 
-    `error` is that of a waiting object. If none waits, it is that of an echo that failed after the last delivery.
+    `error` is that of a waiting object, or else of an echo that failed after the last delivery and retry.
     """
 
     name: str
@@ -70,7 +70,7 @@ def standings(session: Session, settings: Settings) -> list[DestinationStatus]:
                 commitment=bool(destination and destination.commitment),
                 waiting=waiting,
                 refused=refused,
-                error=error if waiting else echo_error,
+                error=error or echo_error,
                 last_delivery=last_delivery,
                 last_echo=last_echo,
             )
@@ -79,13 +79,19 @@ def standings(session: Session, settings: Settings) -> list[DestinationStatus]:
 
 
 def _last_echoes(session: Session) -> dict[str, tuple[datetime, str | None]]:
-    """By destination: when, and why it failed if it did."""
-    echoes = select(AuditEvent.time, AuditEvent.detail).where(AuditEvent.action == Action.ECHO)
+    """By destination: when, and why it failed if it did. A retry is the newer word on that."""
+    echoes = select(AuditEvent.action, AuditEvent.time, AuditEvent.detail).where(
+        AuditEvent.action.in_([Action.ECHO, Action.RETRY])
+    )
     newest = session.execute(echoes.order_by(AuditEvent.time.desc(), AuditEvent.id.desc()).limit(_ECHOES_READ)).all()
-    found = {}
-    for time, detail in reversed(newest):
+    found: dict[str, tuple[datetime, str | None]] = {}
+    for action, time, detail in reversed(newest):
         facts = facts_of(detail)
-        found[facts.get("destination", "")] = (time, facts.get("why"))
+        name = facts.get("destination", "")
+        if action == Action.ECHO:
+            found[name] = (time, facts.get("why"))
+        elif name in found and facts.get("objects"):
+            found[name] = (found[name][0], None)
     return found
 
 
