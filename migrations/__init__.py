@@ -1,3 +1,3 @@
 """Alembic revisions, applied when the service starts."""
 
-SCHEMA = "0011"
+SCHEMA = "0012"

@@ -29,6 +29,19 @@ class Search(BaseModel):
     last: Annotated[date | None, Blank] = None
 
 
+class Fetch(BaseModel, from_attributes=True):
+    """A study that is on its way from the PACS, or has failed to come."""
+
+    study_uid: str
+    patient_id: str
+    patient_name: str
+    accession_number: str
+    study_date: str
+    origin: RetrievalOrigin
+    state: str
+    error: str | None
+
+
 def search(site: AppState, user: User, asked: Search) -> SearchResult:
     criteria = criteria_for(asked.patient, asked.accession, asked.study, asked.first, asked.last)
     if len(criteria) > _MAX_DAYS:
@@ -49,9 +62,18 @@ def retrieve(site: AppState, user: User, study_uid: str, hold: bool) -> str:
         return outlook.of_request(find_known(session, study_uid, found[0].patient_id), hold, site.settings)
 
 
-def fetches(site: AppState, user: User, *, for_worklist: bool = False) -> Fetches:
-    limit = _FETCHES_IN_WORKLIST if for_worklist else _FETCHES_SHOWN
+def fetches(site: AppState, user: User, *, for_worklist: bool = False, limit: int = _FETCHES_SHOWN) -> Fetches:
     with site.database.read() as session:
-        found = pacs_search.fetches(session, limit, for_worklist=for_worklist)
+        found = pacs_search.fetches(session, _FETCHES_IN_WORKLIST if for_worklist else limit, for_worklist=for_worklist)
     site.note_listed(found.shown, "list of fetches", user.who)
     return found
+
+
+def retry(site: AppState, user: User, study_uid: str) -> bool:
+    with site.database.write() as session:
+        return retrievals.retry(session, study_uid, **user.who)
+
+
+def dismiss(site: AppState, user: User, study_uid: str) -> bool:
+    with site.database.write() as session:
+        return retrievals.dismiss(session, study_uid, **user.who)

@@ -84,10 +84,12 @@ def retry(site: AppState, user: User, study_id: int, resend: bool) -> str:
         return outlook.of_way_out(study, site.settings) if resend else "The study is queued."
 
 
-def release(site: AppState, user: User, study_id: int) -> str:
-    """Says what will happen."""
+def release(site: AppState, user: User, study_id: int, seen: int | None = None) -> str:
+    """Says what will happen. `seen` is the revision that the user had before them."""
     with site.database.write() as session:
         study = find_study(session, study_id)
+        if seen and study.latest and study.latest.number != seen:
+            raise UserError(f"the result has changed from revision {seen} to {study.latest.number}: look at it again")
         if not holds.release(session, study, **user.who):
             raise UserError("the result is not held, or waits for a review")
         return outlook.of_way_out(study, site.settings)

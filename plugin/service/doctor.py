@@ -10,7 +10,7 @@ from pydicom import uid
 from pulmonode.dicom_node.net import qr_scu
 from pulmonode.dicom_node.net.commitment import COMMITMENT
 from pulmonode.dicom_node.net.peers import Peer
-from pulmonode.plugin.audit import syslog
+from pulmonode.plugin.audit import alarm, syslog
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.lock import is_held
 from pulmonode.plugin.config.settings import Destination, Pacs, Remote, Settings, SignOn
@@ -30,6 +30,7 @@ def checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
     yield "model", partial(_model, settings)
     if not settings.destinations_by_name:
         yield "destinations", lambda: "none, so results stay on this machine; add send_to to deliver them"
+    yield "audit log", partial(_audit_log, settings)
     if settings.audit.repository:
         yield "audit repository", partial(_repository, settings)
     if settings.sign_on:
@@ -58,7 +59,7 @@ def _database(settings: Settings) -> str:
     with database.read() as session:
         troubles = health.troubles(session, settings) if settings.data_dir.is_dir() else []
         failed = health.failed_jobs(session)
-        stuck = [status for status in standings(session, settings) if status.error]
+        stuck = [status for status in standings(session, settings) if status.error and status.waiting]
     if troubles:
         raise UserError("; ".join(map(health.advice, troubles)))
     if failed or stuck:
@@ -108,6 +109,12 @@ def _model(settings: Settings) -> str:
 
     pipeline = load_analyzer(settings).pipeline
     return f"{pipeline.version}, loaded on {pipeline.device}"
+
+
+def _audit_log(settings: Settings) -> str:
+    if raised := alarm.current(settings):
+        raise UserError(f"it is broken, as {raised.fault}: see `pulmonode audit verify` and `audit acknowledge`")
+    return "no break has been found"
 
 
 def _repository(settings: Settings) -> str:

@@ -36,7 +36,8 @@ PAGES = {
 API = {
     "aru": "GET /api/v1/openapi.json, GET /api/v1/reports/model, GET /metrics",
     "ar": "GET /api/v1/studies, GET /api/v1/studies/9, GET /api/v1/studies/9/objects/9, "
-    "POST /api/v1/studies/9/release, GET /api/v1/pacs/studies, POST /api/v1/pacs/retrievals",
+    "POST /api/v1/studies/9/release, GET /api/v1/pacs/studies, POST /api/v1/pacs/retrievals, "
+    "GET /api/v1/pacs/retrievals, POST /api/v1/pacs/retrievals/retry, POST /api/v1/pacs/retrievals/dismiss",
     "au": "GET /api/v1/audit/events, POST /api/v1/audit/verify, POST /api/v1/audit/checkpoint, "
     "GET /api/v1/reports/trail, GET /api/v1/reports/operations",
     "a": "POST /api/v1/studies/9/retry, GET /api/v1/destinations, POST /api/v1/destinations/echo, "

@@ -37,6 +37,8 @@ def test_a_failed_fetch_is_in_the_worklist_with_its_patient_and_can_be_retried(t
     for path in ("/worklist", "/worklist?only=failed", "/pacs"):
         text = reader.get(path).text
         assert all(words in text for words in ("Doe, Jane", "A7", "Fetch failed", "0 of 3 instances arrived")), path
+    (listed,) = reader.get("/api/v1/pacs/retrievals", headers=reader.bearer).json()
+    assert (listed["patient_id"], listed["state"]) == ("0042", "failed")
     assert "Doe" not in reader.get("/worklist?q=nobody").text
     assert {event.patient_id for event in site.events("retrieve") + site.events("list")} == {"0042"}
 
@@ -73,6 +75,7 @@ def test_a_held_result_is_not_said_to_be_sent_nor_a_sent_one_held(
     assert "Send again" not in user.get(f"/studies/{study}").text
     refused = user.submit(f"/studies/{study}/retry", resend="1")
     assert "the result is held" in refused.text and "queued" not in refused.text
+    assert "look at it again" in user.submit(f"/studies/{study}/release", seen=7).text
     assert "is released, and will be sent" in user.submit("/pacs/retrieve", study=uid).text
     site.work()
     assert pacs.arrived.qsize() == 1

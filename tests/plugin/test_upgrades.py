@@ -46,7 +46,9 @@ def test_a_released_data_folder_opens_whole_and_work_goes_on(tmp_path, quick_ana
     analysed = rows(folder, "SELECT DISTINCT study_id FROM revision WHERE status = 'analyzed'")
     assert desk.get("reports/model")["figures"]["scans"] == len(analysed)
     verdict = desk.client.post("/api/v1/audit/verify", headers=desk.client.bearer).json()
-    assert (verdict["fault"], verdict["vouched"]) == (None, 0 if version == "0.1.0" else len(events))
+    signed = [json.loads(path.read_text())["event"] for path in folder.glob("checkpoints/*.json")]
+    assert (verdict["fault"], verdict["vouched"]) == (None, max(signed, default=0))
+    assert signed or version == "0.1.0"
 
     # Every result reads as it was stored, under the patient of its images.
     assert [patient for patient, *_ in desk.worklist()] == ["A", "A", "H", "RIGHT", "FIRST", "R"]

@@ -88,6 +88,24 @@ def retrieve_and_analyse(
     pacs.retrieve(site, user, study_uid, hold)
 
 
+@router.get("/pacs/retrievals")
+def list_unfinished_fetches(
+    site: AppStateDep, user: Fetcher, limit: Annotated[int, Query(ge=1, le=1000)] = 50
+) -> list[pacs.Fetch]:
+    """Those with an error come first."""
+    return [pacs.Fetch.model_validate(row) for row in pacs.fetches(site, user, limit=limit).shown]
+
+
+@router.post("/pacs/retrievals/retry")
+def retry_a_fetch(site: AppStateDep, user: Fetcher, study_uid: Name) -> dict[str, bool]:
+    return {"retried": pacs.retry(site, user, study_uid)}
+
+
+@router.post("/pacs/retrievals/dismiss")
+def dismiss_a_failed_fetch(site: AppStateDep, user: Fetcher, study_uid: Name) -> dict[str, bool]:
+    return {"dismissed": pacs.dismiss(site, user, study_uid)}
+
+
 @router.get("/destinations")
 def list_destinations(site: AppStateDep, user: Administrator) -> list[destinations.DestinationStatus]:
     with site.database.read() as session:

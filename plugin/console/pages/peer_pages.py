@@ -12,7 +12,6 @@ from pulmonode.plugin.console.access import Administrator, Permission, User, pag
 from pulmonode.plugin.console.pages.responses import Refusal, back_to, page
 from pulmonode.plugin.console.parameters import Text
 from pulmonode.plugin.console.state import AppStateDep
-from pulmonode.plugin.workflow.inbound import retrievals
 from pulmonode.plugin.workflow.inbound.pacs_search import CUT_SHORT
 from pulmonode.plugin.workflow.outbound import destinations
 from pulmonode.plugin.workflow.worklist import find_known
@@ -64,15 +63,13 @@ def retrieve(
 
 @router.post("/pacs/retry")
 def retry_fetch(request: Request, site: AppStateDep, user: Fetcher, study: Name, back: Back = "/pacs") -> Response:
-    with site.database.write() as session:
-        is_retried = retrievals.retry(session, study, **user.who)
+    is_retried = pacs.retry(site, user, study)
     return back_to(request, back, "The study is being fetched again." if is_retried else _NO_LONGER_FAILED)
 
 
 @router.post("/pacs/dismiss")
 def dismiss_fetch(request: Request, site: AppStateDep, user: Fetcher, study: Name, back: Back = "/pacs") -> Response:
-    with site.database.write() as session:
-        is_dismissed = retrievals.dismiss(session, study, **user.who)
+    is_dismissed = pacs.dismiss(site, user, study)
     return back_to(request, back, "The failed fetch is dismissed." if is_dismissed else _NO_LONGER_FAILED)
 
 

@@ -84,8 +84,10 @@ def retry(
 
 
 @router.post("/studies/{study_id}/release")
-def release(request: Request, site: AppStateDep, user: Viewer, study_id: Id) -> Response:
-    return back_to(request, f"/studies/{study_id}", studies.release(site, user, study_id))
+def release(
+    request: Request, site: AppStateDep, user: Viewer, study_id: Id, seen: Annotated[int | None, Form()] = None
+) -> Response:
+    return back_to(request, f"/studies/{study_id}", studies.release(site, user, study_id, seen))
 
 
 @router.post("/studies/{study_id}/conflict")

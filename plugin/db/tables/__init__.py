@@ -5,7 +5,7 @@ from pulmonode.plugin.db.tables.audit import AuditEvent, AuditHead, Forwarded
 from pulmonode.plugin.db.tables.base import Base
 from pulmonode.plugin.db.tables.deliveries import DELIVERY_OPEN, DELIVERY_PENDING, Delivery, DeliveryState
 from pulmonode.plugin.db.tables.jobs import Job, JobState
-from pulmonode.plugin.db.tables.results import Hold, NoduleRow, Pictures, ResultObject, Revision
+from pulmonode.plugin.db.tables.results import Hold, Pictures, ResultObject, Revision
 from pulmonode.plugin.db.tables.retrievals import Retrieval, RetrievalOrigin
 from pulmonode.plugin.db.tables.studies import Conflict, SeriesRow, SetAside, Study
 from pulmonode.plugin.db.tables.tallies import (
@@ -33,7 +33,6 @@ __all__ = [
     "Job",
     "JobState",
     "Milestone",
-    "NoduleRow",
     "NoduleTally",
     "Pictures",
     "ResultObject",

@@ -1,4 +1,4 @@
-"""Revisions of a study's result, with their nodules and objects."""
+"""Revisions of a study's result, with their objects."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -90,7 +90,6 @@ class Revision(Identified, Base):
     study: Mapped[Study] = relationship(back_populates="revisions")
     analysis: Mapped["Revision | None"] = relationship(remote_side="Revision.id")
     series: Mapped[SeriesRow] = relationship()
-    nodules: Mapped[list["NoduleRow"]] = relationship(order_by="NoduleRow.number")
     objects: Mapped[list["ResultObject"]] = relationship(back_populates="revision", order_by="ResultObject.id")
 
     @property
@@ -114,24 +113,6 @@ class Revision(Identified, Base):
 @event.listens_for(Revision, "before_insert")
 def _rank_for_worklist(mapper: object, connection: object, revision: Revision) -> None:
     revision.urgency = urgency_of(revision.findings)
-
-
-class NoduleRow(Base):
-    """For reports to count by: a finding of the model, and the verdict of the latest review of its analysis."""
-
-    __tablename__ = "nodule"
-    __table_args__ = (UniqueConstraint("revision_id", "number"),)
-
-    revision_id: Mapped[int] = mapped_column(ForeignKey("revision.id"))
-    number: Mapped[int]
-    tracking_uid: Mapped[str] = mapped_column(index=True)
-    score: Mapped[float]
-    x_mm: Mapped[float]
-    y_mm: Mapped[float]
-    z_mm: Mapped[float]
-    volume_mm3: Mapped[float]
-    diameter_mm: Mapped[float] = mapped_column(server_default="0")
-    accepted: Mapped[bool | None]
 
 
 class ResultObject(Base):

@@ -18,7 +18,6 @@ from pulmonode.plugin.db.tables import (
     Delivery,
     Job,
     JobState,
-    NoduleRow,
     ResultObject,
     Retrieval,
     RetrievalOrigin,
@@ -119,7 +118,6 @@ def _remove_rows(session: Session, plan: ErasurePlan) -> None:
     for statement in (
         delete(Delivery).where(Delivery.object_id.in_(object_ids)),
         delete(ResultObject).where(ResultObject.id.in_(object_ids)),
-        delete(NoduleRow).where(NoduleRow.revision_id.in_(revision_ids)),
         update(Revision).where(Revision.analysis_id.in_(revision_ids)).values(analysis_id=None),
         delete(Revision).where(Revision.id.in_(revision_ids)),
         delete(Job).where(Job.study_id.in_(study_ids)),

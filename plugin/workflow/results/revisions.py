@@ -11,11 +11,11 @@ from pulmonode.plugin.audit import Action, tallies
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.db.clock import now
-from pulmonode.plugin.db.tables import Hold, NoduleRow, ResultObject, Revision, SeriesRow, Study
+from pulmonode.plugin.db.tables import Hold, ResultObject, Revision, SeriesRow, Study
 from pulmonode.plugin.db.tables.identity import identity_columns
 from pulmonode.plugin.export.outputs import Encoded, History, Result
 from pulmonode.plugin.workflow.results import holds, result_files
-from pulmonode.schema.findings import Finding, Findings
+from pulmonode.schema.findings import Findings
 from pulmonode.schema.reasons import NotAnalyzed, Status
 from pulmonode.schema.segment import Segment
 
@@ -116,7 +116,6 @@ def issue(
         segments=basis.segments,
         prior_id=basis.prior_id,
         analysis_id=basis.analysis_id,
-        nodules=[_nodule_row(finding) for finding in findings.nodules] if is_new_analysis else [],
         objects=[object_row(study, result, encoded, settings) for encoded in result.objects],
     )
     study.revisions.append(revision)
@@ -151,20 +150,6 @@ def _audit_comparison(session: Session, series: SeriesRow, findings: Findings, p
     about = _about(series, findings)
     audit.record(session, Action.COMPARE, series.study, ok=not why, **about, prior_uid=prior.uid, why=why)
     audit.record(session, Action.COMPARE, prior, ok=not why, later_uid=series.study.uid)
-
-
-def _nodule_row(finding: Finding) -> NoduleRow:
-    x_mm, y_mm, z_mm = finding.center_lps_mm
-    return NoduleRow(
-        number=finding.number,
-        tracking_uid=finding.tracking_uid,
-        score=finding.score,
-        volume_mm3=finding.volume_mm3,
-        diameter_mm=finding.mean_diameter_mm,
-        x_mm=x_mm,
-        y_mm=y_mm,
-        z_mm=z_mm,
-    )
 
 
 def object_row(study: Study, result: Result, encoded: Encoded, settings: Settings) -> ResultObject:
