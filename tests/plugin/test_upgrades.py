@@ -24,6 +24,11 @@ def rows(folder, sql):
         return [dict(row) for row in connection.execute(sql)]
 
 
+def cut_to(value, stored):
+    """Without the fields that later releases have added."""
+    return {key: cut_to(value[key], stored[key]) for key in stored} if isinstance(stored, dict) else value
+
+
 def digests(folder):
     return {path: hashlib.sha256(path.read_bytes()).digest() for path in folder.rglob("*.dcm")}
 
@@ -57,7 +62,7 @@ def test_a_released_data_folder_opens_whole_and_work_goes_on(tmp_path, quick_ana
         listed = [nodule for nodule in detail["findings"]["nodules"] if nodule["accepted"] is not False]
         assert len(listed) == len(stored["nodules"]) and detail["findings"]["reason"] == stored["reason"]
         for nodule, before in zip(listed, stored["nodules"], strict=True):
-            assert {key: nodule[key] for key in before} == before
+            assert cut_to(nodule, before) == before
         if detail["findings"]["status"] == "analyzed":
             outlined = desk.client.get(f"/scans/{detail['analysis_id']}").raise_for_status().json()["nodules"]
             assert len(outlined) == len(detail["findings"]["nodules"]) > 0
