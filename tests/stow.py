@@ -3,6 +3,8 @@
 from contextlib import closing, contextmanager
 from threading import Event, Thread
 
+from pulmonode.plugin.auth import accounts
+from pulmonode.plugin.config.choices import Role
 from pulmonode.plugin.console.app import build_app
 from pulmonode.plugin.workflow.inbound.intake import Intake
 from pulmonode.plugin.workflow.inbound.stow_relay import StowRelay
@@ -15,6 +17,13 @@ def multipart(files):
     for data in files:
         yield b"--between\r\nContent-Type: application/dicom\r\n\r\n" + data + b"\r\n"
     yield b"--between--\r\n"
+
+
+def sender_token(database):
+    """The header of a new account, gateway."""
+    with database.write() as session:
+        account = accounts.create(session, "gateway", [Role.SENDER])
+        return {"Authorization": f"Bearer {accounts.add_api_token(session, account, 'stow', [Role.SENDER], 1)}"}
 
 
 @contextmanager

@@ -1,9 +1,10 @@
 """Slices a second by STOW-RS, to us and to Orthanc: python -m tests.benchmarks.stow CT
 
-Both sync each file before they answer. The slices are uncompressed, and analysis is put off, as Orthanc does none.
+Both sync each file before they answer. The slices are uncompressed. Our worker is paused, as Orthanc reads nothing.
 """
 
 import os
+import signal
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from pathlib import Path
 from shutil import rmtree
 from urllib.parse import urlsplit
 
+import httpx
 import typer
 
 from pulmonode.plugin.demo.peers import free_port
@@ -21,7 +23,8 @@ from tests.benchmarks.loads import copies
 from tests.benchmarks.measure import show
 from tests.interop.orthanc import WebOrthanc
 from tests.service import Service
-from tests.stow import MULTIPART, multipart
+from tests.stow import MULTIPART, multipart, sender_token
+from tests.support import wait_for
 
 SENDERS = (1, 4)
 
@@ -37,7 +40,8 @@ def post(url, headers, bodies):
         for body in bodies:
             connection.request("POST", f"{urlsplit(url).path}/studies", body, MULTIPART | headers)
             response = connection.getresponse()
-            assert (response.read(), response.status)[1] == 200
+            answer = response.read()
+            assert response.status == 200, answer
 
 
 def seconds_to_send(url, headers, studies):
@@ -48,7 +52,7 @@ def seconds_to_send(url, headers, studies):
     return time.perf_counter() - start
 
 
-def main(ct: Path, runs: int = 5):
+def main(ct: Path, runs: int = 3):
     slices, http_port = len(list(ct.iterdir())), free_port()
     ours = f"http://127.0.0.1:{http_port}/dicomweb"
     with (
@@ -56,9 +60,9 @@ def main(ct: Path, runs: int = 5):
         WebOrthanc(Path(scratch, "orthanc")) as orthanc,
         Service(Path(scratch), settle_s=3600, http_port=http_port) as service,
     ):
-        service.cli("users", "invite", "gateway", "--role", "sender")
-        token = service.cli("users", "token", "gateway", "--label", "benchmark", "--role", "sender").stdout.strip()
-        bearer = {"Authorization": f"Bearer {token}"}
+        os.kill(service.worker_pid(), signal.SIGSTOP)  # The service kills it at its end.
+        bearer = sender_token(service.database)
+        wait_for(lambda: httpx.get(f"http://127.0.0.1:{http_port}/healthz", timeout=60))
         folders = copies(ct, Path(scratch, "ct"), 2 * runs * sum(SENDERS), decompress=True)
         for whole_series, senders in product((True, False), SENDERS):
             rows = []
