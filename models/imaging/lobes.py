@@ -149,15 +149,18 @@ class LungLobes:
         """The surface with the most evidence on it, less a heavy-tailed cost for being unlike the atlas's."""
         rows, columns = np.nonzero(evidence[:, ::2, ::2].any(axis=0))
         points = np.column_stack([np.zeros(len(rows)), 2 * rows, 2 * columns]) + self._first
-        profiles = np.pad(evidence[:, 2 * rows, 2 * columns].T, ((0, 0), (1, 1)))
+        profiles = np.pad(evidence[:, 2 * rows, 2 * columns].T, ((0, 0), (1, 1))).astype(np.float32, order="C")
         covariance = prior.covariance.copy()
         covariance[:3, :3] += np.diag(_VOLUME_LOSS_SPREAD) ** 2
         root = np.linalg.cholesky(covariance)
 
+        usual_slices = (self._frame.heights(points, prior.mean) - self._first[0] + 1.5).astype(np.float32)
+        to_slices = (self._frame.spread[0] * self._frame.terms(points) @ root).T.astype(np.float32)
+        profile_starts = np.arange(len(profiles), dtype=np.int32) * profiles.shape[1]
+
         def costs(candidates: Floats) -> Floats:
-            heights = self._frame.heights(points, (prior.mean + candidates @ root.T).T) - self._first[0]
-            slices = np.clip(heights + 1.5, 0, profiles.shape[1] - 1).astype(int)
-            gain = _EVIDENCE_WEIGHT * np.take_along_axis(profiles, slices, axis=1).sum(axis=0)
+            slices = (usual_slices + candidates.astype(np.float32) @ to_slices).clip(0, profiles.shape[1] - 1)
+            gain = _EVIDENCE_WEIGHT * profiles.take(profile_starts + slices.astype(np.int32)).sum(axis=1)
             return np.asarray(len(root) * np.log1p((candidates**2).sum(axis=1) / len(root)) - gain)
 
         # The searches start from the best of the usual surface's shifts and tilts.

@@ -74,19 +74,19 @@ class Anatomy(Stage):
         if body.any():
             _, *plane = bounding_box(body)
             box = (slice(None), *(_widened(side, 2 + _MARGIN_VOXELS) for side in plane))
-            outside, right, left, _, mass, opacity = self._probabilities(coarse.hu[box])
-            sides[box] = _without_specks(((outside < 0.5) * (1 + (left > right))).byte().cpu().numpy())
+            right, left, mass, opacity = self._probabilities(coarse.hu[box])
+            sides[box] = _without_specks(((right + left > 0.5) * (1 + (left > right))).byte().cpu().numpy())
             disease.mass[box] = mass.cpu().numpy()
             disease.opacity[box] = opacity.cpu().numpy()
         return Chest(fine, coarse, sides, disease)
 
     def _probabilities(self, hu: Tensor) -> Tensor:
-        """Six maps on the grid of `hu`. Whatever lies beyond the scan is air to the network, as in training."""
+        """Right lung, left lung, mass and opacity on the grid of `hu`. Beyond the scan is air, as in training."""
         multiple = 2 ** len(self.config.widths) if self.device.type == "cpu" else 64
         spare = [2 * _MARGIN_VOXELS + -(side + 2 * _MARGIN_VOXELS) % multiple for side in hu.shape]
         padding = [voxels for both in reversed(spare) for voxels in (both // 2, both - both // 2)]
         logits = self(F.pad(hu, padding, value=AIR_HU)[None])
-        cells = logits.unflatten(1, (2, 3)).softmax(2).flatten(1, 2)
+        cells = logits.unflatten(1, (2, 3)).softmax(2)[:, :, 1:].flatten(1, 2)
         voxels = F.interpolate(cells.contiguous(), scale_factor=2, mode="trilinear")[0]
         return voxels[:, *(slice(both // 2, both // 2 + side) for both, side in zip(spare, hu.shape, strict=True))]
 

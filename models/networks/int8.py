@@ -16,7 +16,7 @@ from pulmonode.models.imaging.sampling import AIR_HU, WINDOW_TOP_HU, as_tensor
 from pulmonode.models.networks.unet import Merge as FloatMerge
 from pulmonode.models.networks.unet import UNet
 
-_WEIGHT_LEVELS = 63  # With all 127, processors without VNNI would overflow their 16-bit sums.
+_WEIGHT_LEVELS = 63  # With over 64, processors without VNNI would overflow their 16-bit sums.
 _SUM_ZERO = 96
 _HEADROOM = 1.3
 _LEAST_SHARE = 0.25  # Of its layer's range, for a channel that the probe hardly stirs.
@@ -51,7 +51,7 @@ class Conv(nn.Module):
         assert conv.bias is not None
         weight = (conv.weight.detach().movedim(1, -1) * given.scale).movedim(-1, 1)
         scale = weight.flatten(1).abs().amax(1).clamp(min=1e-12) / _WEIGHT_LEVELS
-        levels = (weight.movedim(0, -1) / scale).movedim(-1, 0).round().to(torch.int8).contiguous()
+        levels = _rounded((weight.movedim(0, -1) / scale).movedim(-1, 0))
         self._scale, self._bias = (part / (out.scale if out else 1) for part in (scale, conv.bias.detach()))
         self._zeros = torch.zeros(len(scale), dtype=torch.long)
         self._given = given
@@ -173,6 +173,12 @@ def probe() -> Tensor:
             cube = torch.maximum(cube, cube.lerp(torch.tensor(float(level)), (inside / 1.5 + 0.5).clamp(0, 1)))
         cubes.append(cube + as_tensor(rng.normal(0, (20, 90)[number % 2], len(cube))))
     return torch.stack(cubes).view(-1, *[_PROBE] * 3)
+
+
+def _rounded(weight: Tensor) -> Tensor:
+    """Each tap's rounding error is carried to the next. Neighbouring voxels are alike, so the errors mostly cancel."""
+    sums = weight.flatten(2).cumsum(2).round()
+    return torch.diff(F.pad(sums, (1, 0))).reshape(weight.shape).to(torch.int8).contiguous()
 
 
 def _convs(layers: nn.Sequential) -> list[tuple[nn.Sequential, int, nn.Conv2d | nn.Conv3d]]:
