@@ -72,7 +72,7 @@ def _copy(table: Table, old: Session, new: Session) -> int:
 
 def _continue_numbers(old: Session, new: Session) -> None:
     """A number that an erased row had is not given again."""
-    given = dict(old.execute(text("SELECT name, seq FROM sqlite_sequence")).tuples().all())
+    given = {row.name: row.seq for row in old.execute(text("SELECT name, seq FROM sqlite_sequence"))}
     for table in Base.metadata.sorted_tables:
         last = max(given.get(table.name, 0), new.scalar(select(func.max(table.c.id))) or 0)
         new.execute(select(func.setval(func.pg_get_serial_sequence(table.name, "id"), last + 1, False)))

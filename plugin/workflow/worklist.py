@@ -60,7 +60,8 @@ class WorklistEntry:
     """`state` is receiving, waiting, queued, analysing, failed, refused, skipped, unreviewed or reviewed.
 
     `conflict` is open, kept or withdrawn if other patients have come under the same study UID. `nodules` counts the
-    masses too, and not those that were `rejected`. `category` is the exam's by Lung-RADS.
+    masses too, and not those that were `rejected`. `category` is the exam's by Lung-RADS, and in doubt if a doubtful
+    mark sets it.
     """
 
     id: int
@@ -84,6 +85,7 @@ class WorklistEntry:
     new_or_grown: int = 0
     rejected: int = 0
     category: str | None = None
+    category_in_doubt: bool = False
     lungs_whole: bool | None = None
     unassessed_ml: int = 0
 
@@ -198,6 +200,7 @@ def entry_of(study: Study) -> WorklistEntry:
 
 def _with_findings(entry: WorklistEntry, findings: Findings) -> WorklistEntry:
     nodules = findings.nodules
+    setter = findings.guidance.nodule if findings.guidance and findings.guidance.category else None
     courses = [nodule.change.course for nodule in nodules if nodule.change]
     return replace(
         entry,
@@ -207,6 +210,7 @@ def _with_findings(entry: WorklistEntry, findings: Findings) -> WorklistEntry:
         new_or_grown=sum(course in (IntervalChange.NEW, IntervalChange.GROWN) for course in courses),
         rejected=len(findings.review.rejected) if findings.review else 0,
         category=findings.guidance.category if findings.guidance else None,
+        category_in_doubt=any(nodule.is_doubtful and nodule.number == setter for nodule in nodules),
         lungs_whole=findings.lungs_whole,
         unassessed_ml=sum(lung.volume_ml for lung in findings.unassessed),
     )

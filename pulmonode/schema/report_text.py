@@ -30,21 +30,20 @@ def summary(findings: Findings) -> str:
         verb = "accepted" if findings.review and findings.review.rejected else "detected"
         sentence = f"No candidates {verb}; this does not exclude nodules."
     elif findings.review:
-        sentence = f"{counted(reported)} accepted; this does not exclude other nodules."
+        sentence = f"{_counted(reported, 'nodule')} accepted; this does not exclude other nodules."
     else:
-        candidates = "candidate" if len(reported) == 1 else "candidates"
-        sentence = f"{counted(reported, plural=False)} {candidates} detected; this does not exclude other nodules."
+        sentence = f"{_counted(reported, 'nodule candidate')} detected; this does not exclude other nodules."
     if findings.unlisted:
         marks = "1 mark" if findings.unlisted == 1 else f"{findings.unlisted} marks"
         sentence += f" Not listed: {marks} under {findings.min_diameter_mm:g} mm."
     return sentence
 
 
-def counted(findings: list[Finding], *, plural: bool = True) -> str:
+def _counted(findings: list[Finding], nodule: str) -> str:
     """Such as "1 mass and 2 nodules"."""
     masses = sum(finding.is_mass for finding in findings)
-    counts = ((masses, "mass", "masses"), (len(findings) - masses, "nodule", "nodules"))
-    return " and ".join(f"{count} {many if plural and count > 1 else one}" for count, one, many in counts if count)
+    counts = ((masses, "mass", "masses"), (len(findings) - masses, nodule, f"{nodule}s"))
+    return " and ".join(f"{count} {many if count > 1 else one}" for count, one, many in counts if count)
 
 
 def warnings(findings: Findings) -> list[str]:

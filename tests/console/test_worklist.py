@@ -52,12 +52,45 @@ def test_a_row_tells_a_clear_chest_from_what_only_looks_like_one(desk):
         "Confirmed": (exam().reviewed(*SIGNED, set()), "None detected confirmed by a reader"),
         "Rejected": (exam(nodule(SOLID, 5)).reviewed(*SIGNED, set()), "None accepted 1 rejected"),
         "Mass": (advised(exam(nodule(SOLID, 45.0))), "1 candidate Lung-RADS 4B a mass of 45.0 mm"),
+        "Faint": (advised(exam(nodule(SOLID, 9, score=0.1))), "Lung-RADS 4A, doubtful"),
         "New": (exam(nodule(SOLID, 5.0, change=NEW), nodule(GLASS, 9.0)), "largest 9.0 mm, 1 new or grown"),
     }
     for name, (findings, _) in cases.items():
         add(desk, name, findings)
     shown = rows(desk)
     assert {name: words for name, (_, words) in cases.items() if words not in shown[name]} == {}
+
+
+def test_tabs_for_reviewed_skipped_and_refused_studies(desk):
+    add(desk, "Open", exam())
+    add(desk, "Reviewed", exam().reviewed(*SIGNED, set()))
+    for status in ("skipped", "refused"):
+        add(desk, status.capitalize(), status=status)
+    for only in ("reviewed", "skipped", "refused"):
+        assert list(rows(desk, f"?only={only}")) == [only.capitalize()]
+        assert f"only={only}" in desk.client.get("/worklist").text
+
+
+def test_the_most_urgent_come_first_from_page_to_page(desk):
+    expected = {
+        "mass": exam(nodule(GLASS, 40)),
+        "new": exam(nodule(SOLID, 8, change=NEW)),
+        "doubtful": exam(nodule(SOLID, 20, score=0.1)),
+        "4A": exam(nodule(SOLID, 4), nodule(SOLID, 9)),
+        "apex": exam(lungs_whole=False),
+        "3": exam(nodule(SOLID, 7)),
+        "clear": exam(),
+        "reviewed": exam(nodule(SOLID, 50)).reviewed(*SIGNED, {1}),
+        "skipped": None,
+    }
+    for name in sorted(expected):
+        add(desk, name, expected[name])
+    assert list(rows(desk, "?order=urgent")) == list(expected)
+    paged = []
+    while page := desk.get("studies?order=urgent&limit=2" + (f"&before={paged[-1]['id']}" if paged else "")):
+        paged += page
+        assert len(paged) <= len(expected)
+    assert [entry["patient_name"] for entry in paged] == list(expected)
 
 
 def test_any_apostrophe_or_dash_finds_a_name(desk):

@@ -15,6 +15,7 @@ from pulmonode.plugin.demo import phantom
 from pulmonode.plugin.demo.peers import StandInPacs
 from pulmonode.plugin.export import key_images, overlays
 from pulmonode.plugin.export.mpr import MprView, Plane
+from pulmonode.schema.edits import Callipers
 from pulmonode.schema.outputs import Output
 from pulmonode.schema.segment import Segment
 from tests.desk import Desk, received
@@ -114,6 +115,9 @@ def test_a_small_nodule_is_shown_bare_and_its_callipers_and_scale_are_true(flip)
     marked = np.asarray(overlays.detail(view, 0, Plane.AXIAL, 250, marked=True))
     callipers = np.argwhere((marked == (255, 64, 200)).all(axis=2))
     assert callipers.mean(axis=0) == pytest.approx([125, 125], abs=2)
+    drawn = Callipers(((0, 0, 0), (3 * flip, 0, 0)), ((0, 0, 0), (0, 4, 0)))
+    redrawn = MprView(volume, [nodule("solid", 5, callipers=drawn)], {1: Segment(box, inside[box], 20)})
+    assert abs(np.diff(redrawn.callipers(0), axis=1)).ravel() == pytest.approx([10, 0, 0, 10])
     bar_pixels = (marked[241, :, 0] == 255).sum()
     assert 10 * pdist(callipers).max() / bar_pixels == pytest.approx(np.linalg.norm(long_line), abs=0.3)
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
-from pulmonode.plugin.config.choices import Settlement, WorklistFilter
+from pulmonode.plugin.config.choices import Settlement, WorklistFilter, WorklistOrder
 from pulmonode.plugin.console import pacs, studies
 from pulmonode.plugin.console.access import Administrator, Anyone, Permission, User, page_for
 from pulmonode.plugin.console.pages.responses import back_to, page
@@ -36,16 +36,18 @@ def worklist(
     user: Viewer,
     q: Text = "",
     only: Annotated[WorklistFilter | None, Blank] = None,
+    order: WorklistOrder = WorklistOrder.NEWEST,
     before: Annotated[int | None, Query(ge=1, le=MAX_ID)] = None,
 ) -> Response:
     """The page's script asks for the rows alone, to keep them up to date."""
-    found = studies.listing(site, user, q, only, before, _PAGE, extra=1)
+    found = studies.listing(site, user, q, only, before, _PAGE, extra=1, order=order)
     has_fetches = not (q or before) and only in (None, WorklistFilter.PENDING, WorklistFilter.FAILED)
     rows_only = "x-rows-only" in request.headers
     values: dict[str, Any] = {
         "entries": found[:_PAGE],
         "more": len(found) > _PAGE,
         "only": only,
+        "order": order,
         "fetches": pacs.fetches(site, user, for_worklist=True) if has_fetches else None,
         "settings": site.settings,
     }

@@ -7,7 +7,7 @@ from itertools import combinations
 from pathlib import Path
 
 from pydicom import dcmread
-from sqlalchemy import select, union
+from sqlalchemy import CompoundSelect, select, union
 from sqlalchemy.orm import Session
 
 from pulmonode.dicom_node.identity import OrderIdentity, PatientIdentity, conflict, order_of
@@ -76,7 +76,7 @@ def for_patient(session: Session, patient_id: str, issuer: str | None, settings:
             f"the studies {numbers} have this ID, and differ in issuer, name or birth date: "
             "give --issuer, or name each study with --study"
         )
-    study_uids = union(
+    study_uids: CompoundSelect[str] = union(
         select(AuditEvent.study_uid).where(AuditEvent.patient_id == patient_id, AuditEvent.study_uid.is_not(None)),
         select(Study.uid).join(Revision).where(Revision.patient_id == patient_id),
     )
