@@ -92,13 +92,14 @@ class Provider:
     @contextmanager
     def _client(self) -> Iterator[_Client]:
         settings = self._settings
+        system = ssl.get_default_verify_paths()
         options = {
             "scope": " ".join(dict.fromkeys(["openid", *settings.scopes])),
             "code_challenge_method": "S256",
             "default_timeout": _TIMEOUT_S,
             "trust_env": False,
             "proxies": {"https": settings.proxy} if settings.proxy else {},
-            "verify": str(settings.trusted or ssl.get_default_verify_paths().openssl_capath),
+            "verify": str(settings.trusted or system.cafile or system.openssl_capath),
         }
         try:
             client = _Client(

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Query the PACS, and fetch studies from it.", no_args_is_help=True)
 
 Address = Annotated[
-    str | None, typer.Option("--pacs", metavar="AET@HOST:PORT", help="In place of the configured PACS.")
+    str | None, typer.Option("--pacs", metavar="AET@HOST:PORT|URL", help="In place of the configured PACS.")
 ]
 Patient = Annotated[str | None, typer.Option(help="A patient ID.")]
 Accession = Annotated[str | None, typer.Option(help="An accession number.")]

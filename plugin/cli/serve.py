@@ -19,7 +19,7 @@ def serve(
         int | None, typer.Option(min=1, max=65535, help="The console's port. [default: 11180]")
     ] = None,
     send_to: Annotated[
-        list[str] | None, typer.Option(metavar="AET@HOST:PORT", help="Where results go. May be repeated.")
+        list[str] | None, typer.Option(metavar="AET@HOST:PORT|URL", help="Where results go. May be repeated.")
     ] = None,
     config: Config = None,
 ) -> None:

@@ -1,8 +1,10 @@
 """STOW-RS in."""
 
+import asyncio
 import json
 from io import BytesIO
 
+import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,6 +19,7 @@ from tests.desk import Desk, relabelled
 from tests.site import Site, encoded
 from tests.stepped import SteppedService
 from tests.stow import MULTIPART, multipart, relayed
+from tests.support import wait_for
 
 
 class Gateway:
@@ -125,6 +128,22 @@ def test_a_bad_body_is_refused_with_its_cause_and_leaves_no_half_file(gateway, n
         assert response.status_code == status and why in response.headers["warning"]
     assert [path.stem for path in gateway.spooled()] == [whole.SOPInstanceUID]
     assert json.loads(gateway.site.events("receive")[0].detail)["ending"] == "aborted"
+
+
+@pytest.mark.parametrize("gateway", [{"idle_s": 0.5}], indirect=True)
+def test_a_bare_file_that_stops_coming_is_not_kept(gateway, new_study):
+    async def stalling():
+        yield encoded(new_study()[0])[:20_000]
+        await asyncio.sleep(60)
+
+    async def post():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(gateway.site.app)) as client:
+            headers = gateway.client.bearer | {"content-type": "application/dicom"}
+            return await client.post("http://testserver/dicomweb/studies", content=stalling(), headers=headers)
+
+    assert asyncio.run(post()).status_code == 408
+    (event,) = wait_for(lambda: gateway.site.events("reject"))
+    assert "stopped coming" in event.detail and not gateway.spooled()
 
 
 @pytest.mark.parametrize("gateway", [{"min_free_gb": 1e9}], indirect=True)

@@ -2,10 +2,7 @@
 
 import json
 import ssl
-from contextlib import contextmanager
 from datetime import date
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -20,6 +17,7 @@ from pulmonode.plugin.workflow.inbound.intake import Intake
 from pulmonode.plugin.workflow.inbound.polling import Poller
 from pulmonode.plugin.workflow.outbound.destinations import standings
 from tests.interop.orthanc import WebOrthanc
+from tests.interop.web_stand_in import stand_in
 from tests.site import Site, encoded
 
 OK = 200, {"Content-Type": "application/dicom+json"}, b"{}"
@@ -29,39 +27,6 @@ OK = 200, {"Content-Type": "application/dicom+json"}, b"{}"
 def orthanc(tmp_path_factory):
     with WebOrthanc(tmp_path_factory.mktemp("web") / "orthanc") as orthanc:
         yield orthanc
-
-
-@contextmanager
-def stand_in(answer, tls=None):
-    """`answer` takes the request, and gives a status, headers and a body, or None to hang up."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.body = b""
-            while self.headers["Transfer-Encoding"] and (size := int(self.rfile.readline(), 16)):
-                self.body += self.rfile.read(size + 2)[:-2]
-            self.body += self.rfile.read(2 if self.body else int(self.headers["Content-Length"] or 0))
-            if given := answer(self):
-                status, headers, body = given
-                self.send_response(status)
-                for name, value in ({"Content-Length": len(body)} | headers).items():
-                    self.send_header(name, value)
-                self.end_headers()
-                self.wfile.write(body)
-
-        do_GET = do_POST
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}/web"
-        finally:
-            server.shutdown()
 
 
 def checked(site, name):

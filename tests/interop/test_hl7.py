@@ -120,6 +120,20 @@ def test_a_report_under_the_wrong_identity_is_withdrawn_there(ward_with, ris, im
     assert " mm3" not in ris.filed[1].report and "B2" not in ris.filed[1].text
 
 
+def test_the_side_of_a_conflict_that_is_withdrawn_loses_its_report(ward_with, images):
+    ward = ward_with()
+    study = ward.receive(images)
+    ward.review(study)
+    others = relabelled(images, PatientID="B2")
+    for image in others:
+        image.PixelData = image.pixel_array[:, ::-1].tobytes()
+    ward.receive(others)
+    seen = ward.get(f"studies/{study}")["conflict"]["seen"]
+    ward.post(f"studies/{study}/conflict", settlement="withdraw", seen=seen).raise_for_status()
+    ward.wait()
+    assert ward.filed() == [("A1", "ACC1", "F", "F"), ("A1", "ACC1", "C", "W")]
+
+
 def test_a_report_whose_acknowledgement_was_lost_is_withdrawn_too(ward_with, ris, images):
     ward = ward_with()
     ris.answers = [HANG_UP]

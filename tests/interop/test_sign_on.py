@@ -2,16 +2,21 @@
 
 import json
 import re
+import ssl
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+import trustme
 
 from pulmonode.plugin.auth import accounts, sign_on
+from pulmonode.plugin.auth.provider import Provider
 from pulmonode.plugin.config.choices import Role
 from pulmonode.plugin.config.errors import UserError
+from pulmonode.plugin.config.settings import SignOn
 from pulmonode.plugin.demo.peers import free_port
 from pulmonode.plugin.service import doctor
 from tests.interop.oidc import OidcProvider
+from tests.interop.web_stand_in import stand_in
 from tests.site import HTML, Client, Site
 
 URL = "http://testserver"
@@ -154,6 +159,22 @@ def test_groups_may_be_nested_in_the_id_token(tmp_path):
         provider.set_person("s9", "HOSPITAL\\ann", "PACS Admins", realm_access={"roles": ["Radiologists"]})
         site = Site(tmp_path, console={"url": URL}, sign_on=provider.sign_on | {"groups_claim": "realm_access.roles"})
         assert is_in(signed_on(site, provider, "s9")) and users(site) == {"hospital-ann": ["reader"]}
+
+
+def test_the_providers_certificate_must_be_trusted(tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+
+    def description(_):
+        return 200, {}, json.dumps({"issuer": url, "authorization_endpoint": f"{url}/auth"}).encode()
+
+    with stand_in(description, context) as url:
+        settings = {"issuer": url, "client_id": "pulmonode", "roles": {"reader": "Radiologists"}}
+        with pytest.raises(UserError, match="not trusted"):
+            Provider(SignOn(**settings), URL).depart(ask_again=False)
+        trusting = Provider(SignOn(**settings, trusted=tmp_path / "ca.pem"), URL)
+        assert trusting.depart(ask_again=False)[0].startswith(f"{url}/auth?")
 
 
 def test_a_wrong_setting_or_an_outage_is_named(tmp_path, site_with, provider):

@@ -15,7 +15,7 @@ from pulmonode.dicom_node.web.parts import CHUNK_BYTES, DICOM_JSON
 from pulmonode.dicom_node.web.stow_server import StowAnswer, refusal
 from pulmonode.plugin.config.settings import Settings
 from pulmonode.plugin.console.access import Permission, User, api_for
-from pulmonode.plugin.workflow.inbound.stow_relay import StowRequest, handed_over
+from pulmonode.plugin.workflow.inbound.stow_relay import StowRequest, framed, handed_over
 
 _RETRY_AFTER_S = 10
 
@@ -53,9 +53,10 @@ class StowEntrance:
         loop = asyncio.get_running_loop()
         async with asyncio.timeout(self._settings.idle_s) as patience:
             async for chunk in request.stream():
-                await loop.sock_sendall(connection, chunk)
+                if chunk:
+                    await loop.sock_sendall(connection, framed(chunk))
                 patience.reschedule(loop.time() + self._settings.idle_s)
-        connection.shutdown(socket.SHUT_WR)
+            await loop.sock_sendall(connection, framed(b""))
 
 
 @router.post("/studies")

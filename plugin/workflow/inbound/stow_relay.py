@@ -1,25 +1,26 @@
 """Bring STOW-RS requests from the console's process, which has the port and the tokens, to the one that has the spool.
 
 The two share a pair of sockets. For each request the console hands a new socket over it. On that, it writes a line that
-says who sends, then the body as it comes, and reads the answer.
+says who sends, then the body in frames as it comes, and reads the answer. An empty frame says that the body is whole.
 """
 
 import json
 import logging
 import socket
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from threading import Thread
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from pulmonode.dicom_node.net.incoming import Staging
 from pulmonode.dicom_node.net.storage_scp import Caller, Sink
 from pulmonode.dicom_node.web import stow_server
-from pulmonode.dicom_node.web.parts import CHUNK_BYTES, BodyReception
+from pulmonode.dicom_node.web.parts import BodyError, BodyReception
 from pulmonode.plugin.config.logs import describe
 
 _WAKE_S = 0.3
+_LENGTH = struct.Struct("!I")
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class StowRelay:
 
 @contextmanager
 def handed_over(console_end: socket.socket, request: StowRequest) -> Iterator[socket.socket]:
-    """The console's side. It is to write the body to the socket, shut it for writing, and read a `StowAnswer`."""
+    """The console's side. It is to write the body's frames to the socket, and read a `StowAnswer`."""
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
@@ -61,18 +62,31 @@ def handed_over(console_end: socket.socket, request: StowRequest) -> Iterator[so
         yield ours
 
 
+def framed(chunk: bytes) -> bytes:
+    return _LENGTH.pack(len(chunk)) + chunk
+
+
+def _unframed(stream: BinaryIO) -> Iterator[bytes]:
+    while len(prefix := stream.read(_LENGTH.size)) == _LENGTH.size:
+        (length,) = _LENGTH.unpack(prefix)
+        if not length:
+            return
+        yield stream.read(length)
+    raise BodyError("the body stopped coming")
+
+
 def _answer(connection: socket.socket, sink: Sink, staging: Staging) -> None:
     try:
         with connection, connection.makefile("rb") as stream:
             request = StowRequest(*json.loads(stream.readline()))
             caller = Caller(request.account, request.address, f"STOW-RS with the token {request.token_label}")
-            chunks = iter(partial(stream.read1, CHUNK_BYTES), b"")
+            chunks = _unframed(stream)
             reception = BodyReception(sink, staging, caller, request.study_uid)
             answer = stow_server.store(reception, request.content_type, chunks)
             for _ in chunks:  # A sender reads the answer only once it has sent everything.
                 pass
             connection.sendall(json.dumps(answer).encode())
-    except ConnectionError:
+    except (ConnectionError, BodyError):
         pass  # The sender has gone, and the transfer was closed as aborted.
     except Exception as error:
         log.error("a STOW-RS request failed: %s", describe(error))
