@@ -152,6 +152,8 @@ def test_after_an_outage_only_the_newest_report_goes(ward_with, ris, images):
     ward.review(study)
     ward.review(study, accept=False)
     assert ward.status().waiting == 1 and "no connection" in ward.status().error
+    page = ward.client.submit("/destinations/echo", name="ris").text
+    assert f"{ris.address} · HL7 v2" in page and "ris: no connection" in page
     ris.start()
     ward.wait()
     assert ward.filed() == [("A1", "ACC1", "F", "F")] and "No candidates accepted" in ris.filed[0].report
