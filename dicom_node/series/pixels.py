@@ -20,6 +20,7 @@ from pulmonode.schema.trouble import trouble_of
 
 MAX_PIXELS_AHEAD = 800 * 512**2
 """How much of a study may be decoded before it is analysed."""
+_MAX_SIDE_AHEAD = 2048
 _THREADS = min(len(os.sched_getaffinity(0)), 16)
 _THUMBNAIL_PIXELS = 128
 _BANDS = 8
@@ -98,6 +99,8 @@ def decode_slice(frame: Frame) -> Plane | str:
 
 def decode_ahead(frame: Frame) -> None:
     """Keep the slice with its image, until `decode_slice` is next asked for it."""
+    if max(frame.shape) > _MAX_SIDE_AHEAD:  # Its stack has yet to be checked, and may be refused for its size.
+        return
     plane = decode_slice(frame)
     if not isinstance(plane, str):
         frame.image.decoded[frame.index] = plane

@@ -129,12 +129,13 @@ def work_out(
             if pictures_follow:
                 analyzer = replace(analyzer, outputs=RECORD_OUTPUTS)
             result = analyzer.result(selection, timer, snapshot.history, open_prior)
-            basis = replace(basis, segments=result.report.segments)
+            basis = replace(basis, segments=result.report.segments, fingerprint=fingerprints.current())
         case Decision.REISSUE:
             assert basis and review and scan
             same_prior = review.basis.prior_id in (None, basis.prior_id)
             result = reissues.reissue(review, scan, analyzer, snapshot.history, open_prior, same_prior)
             basis = replace(basis, segments=result.report.segments, analysis_id=review.basis.analysis_id)
+            basis = replace(basis, fingerprint=fingerprints.current())
         case Decision.DROP_COMPARISON:
             assert latest
             result = reissues.without_comparison(latest, analyzer, snapshot.history)
@@ -148,14 +149,15 @@ def work_out(
 
 
 def _basis_of(snapshot: Snapshot, selection: Selection, fingerprints: Fingerprints) -> Basis | None:
+    """Its fingerprint is only begun: a study's first result needs it no sooner than it is recorded."""
     subject = selection.subject
     if not subject:
         return None
     clean = identity(selection.header)
+    fingerprints.begin(clean)
     has_prior = selection.scan is not None
     return Basis(
         series_uid=subject.uid,
-        fingerprint=fingerprints.under(clean),
         identity_json=clean.to_json(),
         images=[name_in_study(image.path) for image in subject.images],
         prior_id=snapshot.prior.study_id if has_prior and isinstance(snapshot.prior, PriorRef) else None,
@@ -167,7 +169,7 @@ def _offered(
 ) -> Offered:
     scan = selection.scan
     latest = snapshot.latest
-    is_same = latest is not None and latest.basis.fingerprint == basis.fingerprint
+    is_same = latest is not None and latest.basis.fingerprint == fingerprints.current()
     coverage = Coverage(scan.series.uid, scan.lungs_whole, len(scan.stack.slices), scan.thickness_mm) if scan else None
     return Offered(
         coverage=coverage,

@@ -31,6 +31,7 @@ from pulmonode.plugin.workflow.results import jobs
 from pulmonode.plugin.workflow.results.received import Received, as_series, read_received
 
 _TURN_S = 0.1
+_REST_S = 0.04  # After each turn, so that reading ahead never takes a whole core from the receiver.
 _SLACK_S = 1
 
 log = logging.getLogger(__name__)
@@ -111,6 +112,7 @@ class ReadAhead:
                 self._rehearse(arriving, self._progress)
             else:
                 self._read_on(arriving, self._progress)
+                time.sleep(_REST_S)
         except Exception as error:  # The job meets it again, and knows what to do about it.
             log.warning("reading ahead broke off: %s", describe(error))
             self._progress = None

@@ -24,7 +24,6 @@ from pulmonode.schema.trouble import Trouble, trouble_of
 
 _RETRY_S = 5
 _DATABASE_POLL_S = 1
-_BETWEEN_TURNS_S = 0.04  # With this rest, reading ahead never takes a whole core from the receiver.
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +50,7 @@ class Runner:
     def read_ahead_and_run(self) -> bool:
         """The same, but for as long as there is no job and a study is arriving, get a head start on that."""
         while not self._database.has(jobs.ready()) and self.read_ahead.take_turn():
-            time.sleep(_BETWEEN_TURNS_S)
+            continue
         return self._database.has(jobs.ready()) and self._claim_and_run()
 
     def _claim_and_run(self) -> bool:
