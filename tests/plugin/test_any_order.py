@@ -34,12 +34,14 @@ from pulmonode.plugin.demo import phantom
 from pulmonode.plugin.workflow.inbound.intake import Intake
 from pulmonode.plugin.workflow.outbound.catalogue import Catalogue
 from pulmonode.plugin.workflow.results import conflicts, priors, processing
+from pulmonode.plugin.workflow.results.open_scans import OpenScans
 from pulmonode.plugin.workflow.results.retention import purge_due
-from pulmonode.plugin.workflow.results.review import review
+from pulmonode.plugin.workflow.results.review import Reviews
 from pulmonode.plugin.workflow.results.stored import StoredRevision
 from pulmonode.plugin.workflow.study_detail import detail_of, find_revision
 from pulmonode.schema.findings import Finding, Findings, Provenance
 from pulmonode.schema.reasons import NotAnalyzed, Reason
+from pulmonode.schema.review_request import ReviewRequest
 from pulmonode.schema.segment import Segment
 from tests.site import Site, encoded
 
@@ -136,6 +138,7 @@ class Hospital(RuleBasedStateMachine):
         self.site = Site(self.folder, self.analyzer, keep_images_days=0, objects=["sr"])
         self.intake = Intake(self.site.database, self.site.settings)
         self.intake.recover()
+        self.reviews = Reviews(self.site.database, self.site.settings, OpenScans(self.site.settings))
 
     def teardown(self):
         self.site.database.engine.dispose()
@@ -191,9 +194,9 @@ class Hospital(RuleBasedStateMachine):
             reviewable = [row for row in map(priors.analysis_of, self.studies(session)) if row and row.has_images]
         if reviewable:
             revision = reviewable[index % len(reviewable)]
-            verdicts = ([1], []) if accepts else ([], [1])
-            site, seen = self.site, (revision.study_id, revision.number)
-            review(site.database, site.settings, self.open_revision, *seen, *verdicts, {"actor": "ada"})
+            accepted, rejected = ([1], []) if accepts else ([], [1])
+            request = ReviewRequest(revision=revision.number, accepted=accepted, rejected=rejected)
+            self.reviews.send(revision.study_id, request, {"actor": "ada"})
             self.verdicts[chest_in(revision.findings), revision.findings.slices] = accepts
             self.work()
 
