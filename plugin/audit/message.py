@@ -6,8 +6,7 @@ import re
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from pydicom import DataElement, Dataset, uid
-from pydicom.config import IGNORE
+from pydicom import Dataset, uid
 from pydicom.datadict import dictionary_VR, tag_for_keyword
 from pynetdicom.dsutils import encode
 
@@ -148,7 +147,10 @@ def _query(root: Element, action: str, facts: dict[str, Any]) -> None:
     identifier.QueryRetrieveLevel = facts.get("level", "STUDY")
     for keyword, value in (facts.get("keys") or facts.get("first") or {}).items():
         if tag := tag_for_keyword(keyword):
-            identifier.add(DataElement(tag, dictionary_VR(tag), value, validation_mode=IGNORE))
+            # As bytes, since a peer's key need not be a valid value. The transfer syntax writes no VR.
+            data = str(value).encode(errors="replace")
+            padding = b"\0" if dictionary_VR(tag) == "UI" else b" "
+            identifier.add_new(tag, "OB", data + padding * (len(data) % 2))
     item = _identify(root, _STUDY_ROOT_FIND, "2", "3", "110181")
     _add(item, "ParticipantObjectQuery", _base64(encode(identifier, True, True) or b""))
     _add(item, "ParticipantObjectDetail", type="TransferSyntax", value=_base64(uid.ImplicitVRLittleEndian.encode()))

@@ -54,9 +54,13 @@ def page(
 
 
 def stream(database: Database, wanted: Filter) -> Iterator[Event]:
-    """Oldest first. No transaction stays open while a slow reader takes its time."""
     with database.read() as session:
         conditions = conditions_for(session, wanted)
+    return stream_where(database, conditions)
+
+
+def stream_where(database: Database, conditions: Conditions) -> Iterator[Event]:
+    """Oldest first. No transaction stays open while a slow reader takes its time."""
     beyond = None
     while True:
         with database.read() as session:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from pulmonode.plugin import reports
 from pulmonode.plugin.audit import Action, Verdict, checkpoints, search
 from pulmonode.plugin.audit.checkpoint_files import Checkpoint
-from pulmonode.plugin.audit.search import Event, Filter
+from pulmonode.plugin.audit.search import Conditions, Event, Filter
 from pulmonode.plugin.config.choices import Format, ReportName
 from pulmonode.plugin.config.errors import UserError
 from pulmonode.plugin.console.access import REPORTS, User
@@ -47,10 +47,13 @@ class AskedFile(AuditQuery):
     format: Format = Format.JSON
 
 
-def events(site: AppState, user: User, asked: AskedPage) -> tuple[list[Event], bool]:
-    """A page of events, and whether there are older ones."""
+def events(
+    site: AppState, user: User, asked: AskedPage, conditions: Conditions | None = None
+) -> tuple[list[Event], bool]:
+    """A page of events, and whether there are older ones. A caller may have worked out the filter's `conditions`."""
     with site.database.read() as session:
-        found = search.page(session, search.conditions_for(session, asked.filter), asked.limit + 1, asked.before)
+        conditions = conditions or search.conditions_for(session, asked.filter)
+        found = search.page(session, conditions, asked.limit + 1, asked.before)
     shown = found[: asked.limit]
     reports.note_view(site.database, ReportName.TRAIL, asked.filter, [event.id for event in shown], user.who)
     return shown, len(found) > asked.limit

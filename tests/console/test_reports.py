@@ -8,7 +8,7 @@ from io import BytesIO, StringIO
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from openpyxl import load_workbook
 from prometheus_client.parser import text_string_to_metric_families
@@ -137,8 +137,10 @@ def test_markup_stays_text_in_xml(site):
 
 
 @given(st.text(), st.sampled_from(audit.Action))
+@example("a*", audit.Action.QUERIED)
 def test_any_text_gives_well_formed_xml_and_an_inert_cell(text, action):
-    event = search.Event(1, datetime(2020, 1, 1), action, "failure", *[text] * 8, json.dumps({"why": text}), "0")
+    facts = {"why": text, "keys": dict.fromkeys(["SeriesNumber", "StudyInstanceUID", "PatientName", text], text)}
+    event = search.Event(1, datetime(2020, 1, 1), action, "failure", *[text] * 8, json.dumps(facts), "0")
     assert ElementTree.fromstring(as_xml(event, "A")).tag == "AuditMessage"
     report = TabularReport("", "", {}, [], [Table("t", "", ["a", "b"], [[text, -1]])])
     _, (cell, number) = csv.reader(StringIO(b"".join(render(report, Format.CSV)).decode("utf-8-sig"), newline=""))

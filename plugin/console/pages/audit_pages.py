@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request, Response, UploadFile
 
 from pulmonode.plugin import reports
-from pulmonode.plugin.audit import Action, alarm, checkpoint_files, checkpoints
+from pulmonode.plugin.audit import Action, alarm, checkpoint_files, checkpoints, search
 from pulmonode.plugin.audit.chain import last_link
 from pulmonode.plugin.config.choices import ReportName
 from pulmonode.plugin.config.errors import FieldError, UserError
@@ -35,9 +35,11 @@ def browse(request: Request, site: AppStateDep, user: Auditor, asked: Annotated[
         wanted = asked.filter
     except FieldError as error:
         return page(request, "audit.html", 400, refusal=Refusal("filter", error), reach=_reach(site), **values)
+    with site.database.read() as session:
+        conditions = search.conditions_for(session, wanted)
     if wanted.has_subject and not asked.before:
-        values["disclosures"] = disclosures(site.database, wanted)
-    values["events"], values["more"] = auditing.events(site, user, asked)
+        values["disclosures"] = disclosures(site.database, conditions)
+    values["events"], values["more"] = auditing.events(site, user, asked, conditions)
     with site.database.read() as session:
         changed = checkpoints.check_shown(session, site.settings, {event.id for event in values["events"]})
     return page(request, "audit.html", changed=changed, reach=_reach(site), **values)
