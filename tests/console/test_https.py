@@ -3,7 +3,7 @@
 import re
 import socket
 import ssl
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import httpx
 import pytest
@@ -13,6 +13,7 @@ from pulmonode.plugin.auth import accounts
 from pulmonode.plugin.config.choices import Role
 from pulmonode.plugin.demo.peers import free_port
 from pulmonode.plugin.service.console_process import console_process
+from pulmonode.plugin.workflow.inbound.stow_relay import StowRelay
 from tests.site import HTML, PASSWORD, Site
 
 PROXY = "127.0.0.2"
@@ -24,7 +25,7 @@ def serving(folder, **console):
     site = Site(folder, http_port=free_port(), console=console)
     with site.database.write() as session:
         link = accounts.link("", accounts.invite(session, accounts.create(session, "ada", [Role.READER])))
-    with console_process(site.database, site.settings):
+    with closing(StowRelay()) as relay, console_process(site.database, site.settings, relay.console_end):
         yield site, link
 
 

@@ -6,11 +6,14 @@ from datetime import datetime
 import pytest
 
 from pulmonode import report_text
+from pulmonode.plugin.config.settings import GuidanceRule
 from pulmonode.plugin.guidelines.importance import by_importance, without_small_nodules
 from pulmonode.schema import DISCLAIMER
 from pulmonode.schema.change import Change, IntervalChange, PriorMeasurement
 from pulmonode.schema.report_text import nodule_text, summary
+from tests.dicom_node.forms import enhanced
 from tests.plugin.test_guidance import BENIGN, GLASS, NEW, PART, SOLID, advised, exam, followed, nodule, solid
+from tests.support import analyze_folder, save
 
 PLACE = {"lobe": "RUL", "side": "right", "image_number": 112}
 
@@ -97,3 +100,20 @@ def test_the_least_size_hides_nothing_that_is_new_growing_or_followed():
     assert "not counted" in advised(kept).guidance.advice
     for findings in (exam(nodule(SOLID, 4, change=NEW)), solid(3, (365, 5)), solid(6, (365, 5.9))):
         assert without_small_nodules(findings, 6).nodules == findings.nodules
+
+
+def test_the_header_and_the_least_size_reach_the_result(quick_analyzer, new_study, tmp_path):
+    images = new_study(PatientSex="F", PatientAge="062Y")
+    analyzer = replace(quick_analyzer, guidance=[GuidanceRule(system="lung-rads")], min_diameter_mm=6)
+    (classic,) = analyze_folder(analyzer, save(images, tmp_path / "classic")).values()
+    ball = classic.reported[0]
+    assert classic.min_diameter_mm == 6 and all(finding.mean_diameter_mm >= 6 for finding in classic.nodules)
+    assert not {"age", "sex"} & set(ball.brock.unknown)
+    (key_image,) = (image for image in images if image.InstanceNumber == ball.image_number)
+    assert key_image.ImagePositionPatient[2] == pytest.approx(ball.center_lps_mm[2], abs=ball.mean_diameter_mm / 2)
+    assert ball.frame_number is None
+
+    (image,) = enhanced(images)
+    (multi_frame,) = analyze_folder(analyzer, save([image], tmp_path / "enhanced")).values()
+    frame = image.PerFrameFunctionalGroupsSequence[multi_frame.reported[0].frame_number - 1]
+    assert frame.PlanePositionSequence[0].ImagePositionPatient == key_image.ImagePositionPatient
