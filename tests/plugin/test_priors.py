@@ -12,6 +12,7 @@ from pulmonode.dicom_node.identity import PatientIdentity, conflict, same_name
 from pulmonode.models.imaging import growth
 from pulmonode.plugin.config.choices import Role
 from pulmonode.plugin.demo.peers import free_port
+from tests.desk import Desk
 from tests.interop.orthanc import Orthanc
 from tests.service import Service
 from tests.site import Site
@@ -149,6 +150,7 @@ def test_a_prior_that_comes_late_is_compared_once(tmp_path, analyzer, visits):
     site.receive(earlier)
     site.work()
     assert len(site.events("issue")) == 3
+    assert Desk(site).get("reports/model")["figures"]["scans"] == 2
 
 
 def test_a_nodule_below_the_priors_threshold_is_not_new(tmp_path, analyzer, visits, monkeypatch):
