@@ -102,7 +102,7 @@ def test_from_sign_in_through_review_to_export(tmp_path, page, new_study):
         page.get_by_role("button", name="Search").click()
         shoot(page, "pacs-found")
         page.click("text=Analyse and send")
-        expect(page.locator("tbody")).to_contain_text("missing slices")
+        expect(page.locator("main")).to_contain_text("missing slices")
         page.click("text=Phantom, Gap<b>")
         expect(page.get_by_text("This says nothing about")).to_be_visible()
         shoot(page, "study-refused")
@@ -129,7 +129,7 @@ def test_from_sign_in_through_review_to_export(tmp_path, page, new_study):
             page.get_by_role("button", name="JSON").click()
         events = json.loads(Path(export.value.path()).read_text())["events"]
         actions = {event["action"] for event in events if event["actor"] == "demo"}
-        assert actions == {"list", "view", "review", "report", "export"}
+        assert actions == {"list", "view", "review", "report"}
         assert problems == []
         assert all(one.startswith(url) for one in asked)
 

@@ -151,6 +151,7 @@ def test_the_viewers_tools(page, desk):
     expect(page.locator(".settings")).to_contain_text("· 3.3")
     assert on_screen(page, center) == pytest.approx(before, abs=3)
     assert page.locator(f"{MAIN} canvas").bounding_box()["width"] > 3 * width
+    before = on_screen(page, center)
     drag(page, before, np.add(before, (-40, 30)))
     assert on_screen(page, center) == pytest.approx(np.add(before, (-40, 30)), abs=2)
 

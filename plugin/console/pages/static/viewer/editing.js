@@ -14,8 +14,14 @@ export function offerEditing(review, cards, viewer) {
     "solid-callipers": (card) => measure(card, "solid_callipers"),
     "no-callipers": (card) => review.correct(card, (correction) => Object.assign(correction, { callipers: "none", solid_callipers: "none" })),
     undo: (card) => review.change(({ corrected }) => delete corrected[card.dataset.place]),
-    remove: (card) => review.change(({ added }) => added.splice(card.dataset.added, 1)),
+    remove,
   };
+
+  // A tool that is in use may have been called for by this card.
+  function remove(card) {
+    viewer.use("move");
+    review.change(({ added }) => added.splice(card.dataset.added, 1));
+  }
 
   function resize(card, direction) {
     review.correct(card, (correction) => (correction.resize_mm = (correction.resize_mm ?? 0) + direction * card.dataset.stepMm));
@@ -27,7 +33,7 @@ export function offerEditing(review, cards, viewer) {
 
   async function pair(card, prior) {
     await review.correct(card, (correction) => (correction.prior = prior));
-    cards.jumpTo(cards.current);
+    cards.jumpTo(cards.withKey(card.dataset.key));
   }
 
   form.addEventListener("click", ({ target }) => actions[target.closest("li [data-action]")?.dataset.action]?.(target.closest("li")));
