@@ -26,6 +26,7 @@ from pulmonode.models.timing import Timer
 from pulmonode.schema.arithmetic import Arithmetic
 
 MAX_NODULES = 100
+_JOINED_SHARE = 0.15
 STAGES: tuple[type[Stage], ...] = (Anatomy, SliceFilter, Detector, Acnn, Segmenter, Texture)
 
 
@@ -93,8 +94,9 @@ class Pipeline:
         return self.outline(source, chest, clear)
 
     def outline(self, source: Volume, chest: Chest, candidates: list[Candidate]) -> list[Nodule]:
-        """Outline and measure, best first. A candidate that lies mostly in a mass or a better one is dropped."""
+        """Outline and measure, best first. One that is a part of a mass, or of a better one, is dropped."""
         nodules: list[Nodule] = []
+        masses: list[Outline] = []
         taken = np.zeros(source.hu.shape, bool)
         for candidate in sorted(candidates, key=lambda candidate: candidate.mass is None):
             if candidate.mass:
@@ -102,8 +104,10 @@ class Pipeline:
             else:
                 outline = self.segmenter.outline(chest.fine, source, candidate.mark)
             mask = outline.mask & ~taken[outline.box]
-            if 2 * mask.sum() <= outline.mask.sum():
+            if 2 * mask.sum() <= outline.mask.sum() or (not candidate.mass and _joins_any(outline, masses)):
                 continue
+            if candidate.mass:
+                masses.append(outline)
             taken[outline.box] |= mask
             part = source.crop(outline.box)
             appearance = Appearance("solid") if candidate.mass else self.texture.judge(chest.fine, part, mask)
@@ -113,3 +117,8 @@ class Pipeline:
             if len(nodules) == MAX_NODULES:
                 break
         return sorted(nodules, key=lambda nodule: -nodule.score)
+
+
+def _joins_any(outline: Outline, masses: list[Outline]) -> bool:
+    """Whether it is a lump on a mass's edge."""
+    return any(outline.voxels_shared_with(mass) > _JOINED_SHARE * outline.mask.sum() for mass in masses)

@@ -40,6 +40,11 @@ class Outline:
         box = tuple(slice(side.start + start, side.stop + start) for side, start in zip(tight, starts, strict=True))
         return cls(box, mask[tight])
 
+    def voxels_shared_with(self, other: "Outline") -> int:
+        voxels = np.argwhere(self.mask) + [side.start for side in self.box] - [side.start for side in other.box]
+        is_in_box = ((voxels >= 0) & (voxels < other.mask.shape)).all(axis=1)
+        return int(other.mask[tuple(voxels[is_in_box].T)].sum())
+
 
 @dataclass(frozen=True)
 class Axes:

@@ -8,7 +8,6 @@ import torch
 
 from pulmonode.models.imaging.disease import Mass, find_masses, find_opacities
 from pulmonode.models.imaging.lungs import Chest
-from pulmonode.models.imaging.morphology import dilate
 from pulmonode.models.imaging.volume import Floats
 from pulmonode.models.networks.acnn import Acnn
 from pulmonode.models.networks.anatomy import Anatomy
@@ -111,15 +110,17 @@ def merge(candidates: list[Candidate]) -> list[Candidate]:
 
 
 def _with_mass(candidates: list[Candidate], mass: Mass, chest: Chest) -> list[Candidate]:
-    """A mass stands for the marks on its parts, with the best score among them and its own."""
-    extent = dilate(mass.mask, 1)
+    """A mass stands for the marks on its parts, with the best score among them and its own.
+
+    A small one that the detector has marked whole only lends that mark its score.
+    """
     parts: list[Candidate] = []
     others: list[Candidate] = []
     for candidate in candidates:
-        is_part = not candidate.mass and extent[tuple(chest.cells(candidate.mark.center_lps_mm))]
+        is_part = not candidate.mass and mass.mask[tuple(chest.cells(candidate.mark.center_lps_mm))]
         (parts if is_part else others).append(candidate)
     score = max([mass.probability, *(part.score for part in parts)])
     whole = [part for part in parts if part.mark.diameter_mm >= _WHOLE_MARK_SHARE * mass.diameter_mm]
     if whole and mass.diameter_mm <= _NODULE_MM:
-        return [*others, replace(whole[0], score=score)]
+        return [*others, *(replace(part, score=score) if part is whole[0] else part for part in parts)]
     return [*others, Candidate(Mark(mass.center_lps_mm, mass.diameter_mm, -np.inf), -np.inf, score, mass)]

@@ -17,8 +17,10 @@ from pulmonode.models.networks.unet import conv_block
 SPICULATED_RATING = 2.9  # The readers' mean, from 1 for none to 5 for marked.
 _CALCIUM_WINDOW_HU = (100, 900)
 _VIEWS = 4
-_SUBSOLID = 0.5
-_SPICULATED = 0.5
+# Subsolid nodules are rare, and so are called from less than even odds. Thick slices blur solid ones, and ask for more.
+_SLICE_STEPS_MM = (1, 3)
+_SUBSOLID_FROM = (0.28, 0.42)
+_SPICULATED = 0.35
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Texture(Stage):
         logits = self(torch.cat([view for view, _ in views(cube, range(_VIEWS))]), cube.new_full([_VIEWS], field))
         non_solid, part_solid, _ = logits.type.softmax(1).mean(0).tolist()
         nodule_type: NoduleType = "solid"
-        if non_solid + part_solid > _SUBSOLID:
+        if non_solid + part_solid > np.interp(volume.spacing_mm[0], _SLICE_STEPS_MM, _SUBSOLID_FROM):
             nodule_type = "non-solid" if non_solid > part_solid else "part-solid"
         return Appearance(
             type=nodule_type,
