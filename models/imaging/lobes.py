@@ -31,11 +31,11 @@ _HORIZONTAL_WEIGHT = 0.25  # That fissure is small and often incomplete, so the 
 # Of the first three terms: the tilt to the back, the tilt to the side, and the height.
 _SHIFTS = np.array(list(product(np.linspace(-0.36, 0.36, 7), np.linspace(-0.3, 0.3, 5), np.linspace(-1.5, 1.5, 25))))
 _VOLUME_LOSS_SPREAD = (0.1, 0.05, 0.35)  # It moves a fissure further than in any of the atlas's scans.
-_SEARCHES = 6
-_CANDIDATES = 60
-_ELITE = 8
-_ROUNDS = 16
-_FIRST_SPREAD = 0.25
+_SEARCHES = (24, 8, 3)  # How many of the best surfaces go on to each stage.
+_CANDIDATES = 48
+_ELITE = 7
+_ROUNDS = 7
+_FIRST_SPREAD = 0.5
 
 
 class Fissure(StrEnum):
@@ -166,23 +166,26 @@ class LungLobes:
         # The searches start from the best of the usual surface's shifts and tilts.
         shifts = np.zeros((len(_SHIFTS), len(root)))
         shifts[:, :3] = _SHIFTS
-        starts = np.linalg.solve(root, shifts.T).T
-        fits = np.array([_minimize(costs, start) for start in starts[np.argsort(costs(starts))[:_SEARCHES]]])
+        fits = np.linalg.solve(root, shifts.T).T
+        rng = np.random.default_rng(0)
+        for count in _SEARCHES:
+            fits = _minimize(costs, fits[np.argsort(costs(fits))[:count]], rng)
         best = fits[costs(fits).argmin()]
         return np.asarray(prior.mean + root @ best)
 
 
-def _minimize(costs: Callable[[Floats], Floats], start: Floats) -> Floats:
-    """The cross-entropy method: draw candidates around the best ones so far."""
-    rng = np.random.default_rng(0)
-    mean = start
-    spread = np.full(len(start), _FIRST_SPREAD)
+def _minimize(costs: Callable[[Floats], Floats], starts: Floats, rng: np.random.Generator) -> Floats:
+    """The cross-entropy method, from each start: draw candidates around the best ones so far."""
+    count, terms = starts.shape
+    means = starts[:, None]
+    spreads = np.full(means.shape, _FIRST_SPREAD)
     for _ in range(_ROUNDS):
-        candidates = mean + spread * rng.standard_normal((_CANDIDATES, len(start)))
-        elite = candidates[np.argsort(costs(candidates))[:_ELITE]]
-        mean = elite.mean(axis=0)
-        spread = 0.7 * elite.std(axis=0) + 0.3 * spread
-    return mean
+        candidates = means + spreads * rng.standard_normal((count, _CANDIDATES, terms))
+        ranks = costs(candidates.reshape(-1, terms)).reshape(count, _CANDIDATES).argsort(axis=1)
+        elite = np.take_along_axis(candidates, ranks[:, :_ELITE, None], axis=1)
+        means = elite.mean(axis=1, keepdims=True)
+        spreads = 0.7 * elite.std(axis=1, keepdims=True) + 0.3 * spreads
+    return means[:, 0]
 
 
 def _fissure_evidence(hu: NDArray[np.int16], lung: Bools) -> Floats:
