@@ -6,7 +6,7 @@ The names below are the Python API. They are imported on first use, as torch tak
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Analyzer", "Finding", "Findings", "UserError", "__version__", "analyze", "report_text"]
 
 _HOMES = {
