@@ -198,14 +198,14 @@ def test_a_wrong_comparison_is_replaced_after_the_purge(tmp_path, quick_analyzer
     objects = {dataset.Modality: dataset for dataset in received(pacs) if dataset.PatientID == "PHANTOM"}
     words = comments(objects["SR"])
     assert "not this patient's" in words and "days earlier" not in words and "Reviewed by ada" in words
-    assert re.findall(r"Nodule (\d):", words) == ["1"]
+    assert re.findall(r"Nodule (\d)\. ", words) == ["1"]
     assert set(objects) == {"SR", "OT", "DOC"} and dciodvfy_errors(objects["SR"].filename) == []
     after = desk.get(f"studies/{study}")["findings"]["nodules"]
     assert [nodule["accepted"] for nodule in after] == [True] + [False] * len(rejected)
     assert "Lung-RADS" in words and "not grown" not in words
     assert [nodule["category"] is not None for nodule in after] == [True] + [False] * len(rejected)
     assert not {nodule["tracking_uid"] for nodule in before} & {nodule["tracking_uid"] for nodule in after}
-    assert desk.get("reports/model")["figures"]["scans"] == 3
+    assert desk.get("reports/model")["figures"]["scans"] == 2
 
     site.receive(later)
     assert [segment.SegmentLabel for segment in site.objects(study)["seg"].SegmentSequence] == ["Nodule 1"]

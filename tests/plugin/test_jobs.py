@@ -145,7 +145,7 @@ def test_the_folder_broker_hands_over_only_whole_messages(settings):
         ("os.fdatasync", OSError(errno.ENOSPC, "No space left on device"), "disk full"),
         ("os.fdatasync", PermissionError(errno.EACCES, "Permission denied"), "disk failing"),
         (IN_THE_NETWORKS, GPU_OUT_OF_MEMORY, "GPU out of memory"),
-        ("pulmonode.plugin.analysis.scan.prepare", RuntimeError("CUDA error: unknown error"), "GPU failing"),
+        ("pulmonode.models.networks.anatomy.Anatomy.prepare", RuntimeError("CUDA error: unknown error"), "GPU failing"),
         ("pulmonode.models.imaging.volume.Volume.__init__", MemoryError(), "out of memory"),
         (
             "pulmonode.plugin.workflow.results.jobs.finish",

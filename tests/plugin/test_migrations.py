@@ -57,9 +57,9 @@ def test_the_first_releases_database_opens_whole(tmp_path, server):
         operations = get("/api/v1/reports/operations").json()
         assert operations["scanners"][0]["scanner"] == "SCANNER"
         assert 0 < operations["figures"]["median_to_delivery_s"] < 60
-        assert (
-            len(get("/api/v1/reports/trail?patient=PHANTOM").json()["events"]) == 8 + 2
-        )  # Two lists above showed the study.
+        trail = get("/api/v1/reports/trail?patient=PHANTOM").json()["events"]
+        assert [event["id"] for event in trail[:6]] == [3, 4, 5, 6, 7, 8]
+        assert [event["action"] for event in trail[6:]] == ["list", "list", "view"]  # This test's own.
         pages = ["/studies/1", "/destinations", "/metrics", "/audit?before=5", "/account"]
         for path in [
             *pages,
