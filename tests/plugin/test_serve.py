@@ -106,7 +106,7 @@ def test_a_bad_model_folder_stops_the_start(tmp_path):
 
 def test_the_demo_shows_the_phantoms_nodules(tmp_path):
     shown = run(*PULMONODE, "demo", "--out", tmp_path).stdout
-    assert shown.count("solid") == len(phantom.NODULES)
+    assert len(re.findall(r"Nodule \d\. [^:]*: solid", shown)) == len(phantom.NODULES)
     assert all(Path(path).exists() for path in re.findall(r":\s+(/\S+)", shown))
     assert re.search(r"Console: +(http://127.0.0.1:\d+)\nWay in: +\1/welcome/\S+\n$", shown)
     assert len(list(tmp_path.glob("*/pacs/*.dcm"))) == 6
