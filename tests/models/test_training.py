@@ -26,16 +26,20 @@ from pulmonode.plugin.demo import phantom
 from tests.support import PULMONODE, read_findings, run, save
 
 CPU = torch.device("cpu")
+SCALE = 0.625
 SHORT = """
-slice_filter.steps = 2
-detector = {steps = 2, mining_rounds = 0}
-acnn.steps = 2
+slice_filter = {steps = 2, samples = 8}
+detector = {steps = 2, samples = 8, mining_rounds = 0}
+acnn = {steps = 2, samples = 16}
 """
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, small_chest):
-    """One scan each as LUNA16's MetaImage, as NIfTI and as DICOM."""
+def site(tmp_path_factory):
+    """One scan each as LUNA16's MetaImage, as NIfTI and as DICOM. The chest is a child's in size, which is quick."""
+    small_chest = phantom.chest(pixels=256, step_mm=2.5)
+    small_chest.affine[:3] *= SCALE
+    balls = [SCALE * np.array([*ball.center_lps_mm, ball.diameter_mm]) for ball in phantom.NODULES]
     folder = tmp_path_factory.mktemp("site")
     image = sitk.GetImageFromArray(small_chest.hu)
     image.SetSpacing(small_chest.spacing_mm[::-1].tolist())
@@ -45,7 +49,7 @@ def site(tmp_path_factory, small_chest):
     sitk.WriteImage(image, folder / "scans/subset3/a.mhd")
     sitk.WriteImage(sitk.Flip(image, [True, True, False]), folder / "scans/b.nii.gz")
     names = ("a", "b", images[0].SeriesInstanceUID)
-    rows = [",".join(map(str, [name, *b.center_lps_mm, b.diameter_mm])) for name in names for b in phantom.NODULES]
+    rows = [",".join(map(str, [name, *ball])) for name in names for ball in balls]
     (folder / "marks.csv").write_text("\n".join(["seriesuid,coordX,coordY,coordZ,diameter_mm", *rows]))
     (folder / "index.csv").write_text("seriesuid,patient_id,subset\nb,B,7\n")
     (folder / "short.toml").write_text(SHORT)
@@ -71,7 +75,7 @@ def test_a_site_fine_tunes_evaluates_and_deploys(site):
     assert "detector alone" in run(*PULMONODE, "cross-validate", *options.split(), cwd=site).stdout
     figures = json.loads((site / "folds/figures.json").read_text())
     assert (figures["scans"], figures["nodules"], figures["operating_point"]["nodules_found"]) == (1, 3, 3)
-    run(*PULMONODE, *["analyze", "scans", "--out", "out", "--model", "folds/fold7"], cwd=site)
+    run(*PULMONODE, *["analyze", "scans/b.nii.gz", "--out", "out", "--model", "folds/fold7"], cwd=site)
     (summary,) = read_findings(site / "out").values()
     assert summary["model_version"] == figures["model_version"]
     assert len(summary["nodules"]) >= 3
