@@ -2,8 +2,10 @@ import zlib
 from contextlib import closing
 from copy import copy, deepcopy
 from dataclasses import replace
+from threading import Lock
 
 import pytest
+from cachetools import LRUCache, cached
 from hypothesis import settings
 from pydicom import dcmread
 
@@ -35,14 +37,23 @@ def analyzer(tmp_path_factory):
 @pytest.fixture(scope="session")
 def quick_analyzer(analyzer):
     """For tests of the workflow: the networks search the same pixels only once."""
-    pipeline, found = copy(analyzer.pipeline), {}
+    pipeline = copy(analyzer.pipeline)
+    found = {}
+
+    def key_of(source):
+        return zlib.crc32(source.hu.tobytes()), source.affine.tobytes()
+
+    @cached(LRUCache(12), key=key_of, lock=Lock())
+    def prepare(source):
+        return analyzer.pipeline.prepare(source)
 
     def nodules(source, *arguments):
-        key = zlib.crc32(source.hu.tobytes()), source.affine.tobytes()
+        key = key_of(source)
         if key not in found:
             found[key] = analyzer.pipeline.nodules(source, *arguments)
         return list(found[key])
 
+    object.__setattr__(pipeline, "prepare", prepare)
     object.__setattr__(pipeline, "nodules", nodules)
     return replace(analyzer, pipeline=pipeline)
 

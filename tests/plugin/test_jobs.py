@@ -27,6 +27,7 @@ from tests.site import Site
 from tests.support import comments
 
 GPU_OUT_OF_MEMORY = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+IN_SELECTION = "pulmonode.plugin.analysis.dicom_scan.DicomScan.of"
 IN_THE_NETWORKS = "pulmonode.plugin.analysis.analyzer.Analyzer.analyze"
 
 
@@ -145,7 +146,7 @@ def test_the_folder_broker_hands_over_only_whole_messages(settings):
         ("os.fdatasync", OSError(errno.ENOSPC, "No space left on device"), "disk full"),
         ("os.fdatasync", PermissionError(errno.EACCES, "Permission denied"), "disk failing"),
         (IN_THE_NETWORKS, GPU_OUT_OF_MEMORY, "GPU out of memory"),
-        ("pulmonode.models.networks.anatomy.Anatomy.prepare", RuntimeError("CUDA error: unknown error"), "GPU failing"),
+        (IN_SELECTION, RuntimeError("CUDA error: unknown error"), "GPU failing"),
         ("pulmonode.models.imaging.volume.Volume.__init__", MemoryError(), "out of memory"),
         (
             "pulmonode.plugin.workflow.results.jobs.finish",
