@@ -37,10 +37,12 @@ def test_the_figures_follow_the_history_and_a_closed_month_never_changes(
         clock.advance(wait_s)
         site.work()
 
-    def review(study, rejected):
+    def review(patient, rejected):
+        studies = client.get("/api/v1/studies", headers=client.bearer).json()
+        study = next(row["id"] for row in studies if row["patient_id"] == patient)
         detail = client.get(f"/api/v1/studies/{study}", headers=client.bearer).json()
         numbers = {nodule["number"] for nodule in detail["findings"]["nodules"]}
-        found[study] = len(numbers)
+        found[patient] = len(numbers)
         verdicts = {"revision": detail["study"]["revision"], "accepted": [*numbers - {*rejected}], "rejected": rejected}
         client.post(f"/api/v1/studies/{study}/review", json=verdicts, headers=client.bearer).raise_for_status()
         site.work()
@@ -64,14 +66,14 @@ def test_the_figures_follow_the_history_and_a_closed_month_never_changes(
         for name in ("WRONG", "GAP", "STUCK", "HELD", "LATE")
     )
     send(three, 10)
-    review(1, rejected=[3])
+    review("THREE", rejected=[3])
     send(wrong, 20)
     send(relabelled(wrong, PatientID="RIGHT"))
     send(gapped[:20] + gapped[21:], 30)
     site.take_in(stuck, sender="CT2")  # Two objects of two revisions wait for two destinations.
     clock.advance(40)
     site.work()
-    review(4, rejected=[])
+    review("STUCK", rejected=[])
     at("2030-12-31 23:00")
     site = start(away, hold_for_review=True)
     send(held, 50)
@@ -82,7 +84,7 @@ def test_the_figures_follow_the_history_and_a_closed_month_never_changes(
     at("2031-01-01 00:00:30")
     site = start(away)
     site.work()
-    review(5, rejected=[1])
+    review("HELD", rejected=[1])
     operations, watch = closed = reports(client, DECEMBER)
     assert operations["figures"] == {
         "series_received": 6,
@@ -110,7 +112,7 @@ def test_the_figures_follow_the_history_and_a_closed_month_never_changes(
         (row["scanner"], row["scans"], row["nodules"], row["reviewed"], row["rejected_percent"])
         for row in watch["scanners"]
     ]
-    north, south = found[1], found[4]  # What the model marks on each of the two phantoms.
+    north, south = found["THREE"], found["STUCK"]  # What the model marks on each of the two phantoms.
     assert counted == [("North", 1, north, north, round(100 / north, 1)), ("South", 3, 3 * south, south, 0)]
 
     # January resends, mends, corrects, reviews again and delivers what December left.
@@ -120,7 +122,7 @@ def test_the_figures_follow_the_history_and_a_closed_month_never_changes(
         send(three)
         send(gapped)
         send(relabelled(late, PatientID="LATER", Manufacturer="Renamed"))
-        review(1, rejected=[1, 2, 3])
+        review("THREE", rejected=[1, 2, 3])
     at("2031-02-02")
     assert reports(client, DECEMBER) == closed
     operations, watch = reports(client, JANUARY)

@@ -159,6 +159,7 @@ def test_any_chart_can_be_drawn(values, lines):
 
 def test_a_trail_follows_a_correction_and_shows_who_read_it(site):
     for patient in ("WRONG", "RIGHT"):
+        get(site, "/api/v1/reports/trail", patient=patient)
         events = get(site, "/api/v1/reports/trail", patient=patient).json()["events"]
         actions = [event["action"] for event in events]
         assert [one for one in actions if one in ("refuse", "correct", "analyze")] == ["refuse", "correct", "analyze"]
