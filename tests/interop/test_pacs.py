@@ -60,7 +60,8 @@ def test_a_study_is_found_fetched_analysed_and_committed(method, orthanc, archiv
             assert "1 CT studies" in listing and "Müller^[bold]" in listing
         assert "no CT study has" in service.cli("pacs", "retrieve", "--accession", f"{method}*", ok=(1,)).stderr
         service.cli("pacs", "retrieve", "--accession", method)
-        count = len(wait_for(lambda: service.events("issue", study))[0]["objects"])
+        drawn = wait_for(lambda: service.events("draw", study))[0]["objects"]
+        count = len(drawn | service.events("issue", study)[0]["objects"])
         wait_for(lambda: len(service.events("commit", study)) == count)
         assert [event["outcome"] for event in service.events("commit")] == ["success"] * count
         assert len(reports(orthanc, study)) == 1
