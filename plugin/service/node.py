@@ -75,7 +75,9 @@ def run(settings: Settings, stop: Event) -> None:
             parts.callback(thread.join, _STOP_S)
         log.info("%s is listening on %s. Research software, not a certified device.", settings.ae_title, ports)
         malloc_tuning.settle()
-        stop.wait()
+        # A signal may reach another thread. Its handler then runs only when this one wakes.
+        while not stop.wait(_SLOW_TICK_S):
+            pass
     log.info("stopped")
 
 

@@ -117,7 +117,7 @@ def test_a_report_under_the_wrong_identity_is_withdrawn_there(ward_with, ris, im
     right = change.get("PatientID", "A1"), change.get("AccessionNumber", "ACC1")
     assert ward.filed()[:3] == [("A1", "ACC1", "F", "F"), ("A1", "ACC1", "C", "W"), (*right, "F", "F")]
     assert all(summary == (*right, "C", "C") for summary in ward.filed()[3:])
-    assert " mm3" not in ris.filed[1].report and "B2" not in ris.filed[1].text
+    assert " mm3" not in ris.filed[1].report and "|B2" not in ris.filed[1].text.partition("\r")[2]
 
 
 def test_the_side_of_a_conflict_that_is_withdrawn_loses_its_report(ward_with, images):

@@ -79,7 +79,7 @@ def test_studies_match_and_held_ones_never_do(site, tmp_path, keys, patients):
     ("level", "model", "keyword", "values"),
     [
         ("PATIENT", "-P", "PatientName", ["Müller^Jörg"]),
-        ("SERIES", "-S", "Modality", ["SEG", "DOC", "SR"]),
+        ("SERIES", "-S", "Modality", ["SEG", "SR", "DOC"]),
         ("IMAGE", "-P", "InstanceNumber", [1, 1, 1]),
     ],
 )

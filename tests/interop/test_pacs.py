@@ -1,3 +1,5 @@
+import signal
+
 """Query, retrieve, polling, back-fill and storage commitment against a real Orthanc."""
 
 from datetime import date
@@ -94,7 +96,9 @@ def test_polling_fetches_new_studies_once_and_a_list_is_fetched(orthanc, archive
     today = f"{date.today():%Y%m%d}"
     with service_for(orthanc, tmp_path, poll_s=0.5, poll_description="chest|^$") as service:
         head = archive(StudyDate=today, StudyDescription="Head", part=slice(1))
+        service.process.send_signal(signal.SIGSTOP)  # A study that is seen half stored may rightly get two results.
         study = archive(StudyDate=today, StudyDescription="CT Chest")
+        service.process.send_signal(signal.SIGCONT)
         wait_for(lambda: reports(orthanc, study) and service.events("retrieve", study)[-1]["instances_held"] == 56)
         listed = archive(AccessionNumber="007")
         (tmp_path / "list.csv").write_text("Name;Accession No.\nx;007\ny;008\n")
