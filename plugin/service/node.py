@@ -1,6 +1,7 @@
 """Start the parts of the service, run until told to stop, and stop them in order."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -76,8 +77,8 @@ def run(settings: Settings, stop: Event) -> None:
         log.info("%s is listening on %s. Research software, not a certified device.", settings.ae_title, ports)
         malloc_tuning.settle()
         # A signal may reach another thread. Its handler then runs only when this one wakes.
-        while not stop.wait(_SLOW_TICK_S):
-            pass
+        while not stop.is_set():
+            time.sleep(_TICK_S)
     log.info("stopped")
 
 

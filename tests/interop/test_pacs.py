@@ -1,7 +1,6 @@
-import signal
-
 """Query, retrieve, polling, back-fill and storage commitment against a real Orthanc."""
 
+import signal
 from datetime import date
 from io import BytesIO
 
