@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Unlike --constraint, these also reach the environment in which pip builds the project.
 LOCKED := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt
 
-.PHONY: demo test test-paper install lock
+.PHONY: demo test test-long test-paper install lock
 
 demo: .venv/installed
 	@$(BIN)/pulmonode demo $(if $(CT),"$(CT)")
@@ -15,7 +15,11 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not long'
+
+test-long: .venv/installed-dev
+	@tests/install-peers.sh
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m long
 
 # torchvision needs a torch of its own, of several GB, so its tests have a venv of their own.
 test-paper:

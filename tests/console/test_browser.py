@@ -146,6 +146,7 @@ def test_from_sign_in_through_review_to_export(tmp_path, page, new_study):
     assert "Phantom" not in service.log.read_text() and "GAP" not in service.log.read_text()
 
 
+@pytest.mark.long
 def test_the_prior_is_shown_beside_the_current_scan(tmp_path, page, visits):
     with Service(tmp_path, http_port=(port := free_port()), guidance=[{"system": "lung-rads"}]) as service:
         for count, images in enumerate(visits(), 1):

@@ -15,7 +15,9 @@ from tests.support import PULMONODE, next_result, program, run
 IDLE_LIMIT = "idle_in_transaction_session_timeout"
 
 
-@pytest.mark.parametrize("shared", [False, True], ids=["one_machine", "postgres_and_redis"])
+@pytest.mark.parametrize(
+    "shared", [False, pytest.param(True, marks=pytest.mark.long)], ids=["one_machine", "postgres_and_redis"]
+)
 def test_faults_lose_nothing(shared, new_study, tmp_path):
     """FAULT_SERIES=100 gives the long run."""
     series = int(os.environ.get("FAULT_SERIES", 10))

@@ -48,7 +48,7 @@ def reports(orthanc, study):
     return orthanc.find(StudyInstanceUID=study, Modality="SR")
 
 
-@pytest.mark.parametrize("method", ["move", "get"])
+@pytest.mark.parametrize("method", ["move", pytest.param("get", marks=pytest.mark.long)])
 def test_a_study_is_found_fetched_analysed_and_committed(method, orthanc, archive, tmp_path):
     study = archive(
         AccessionNumber=method, PatientID=f"P-{method}", PatientName="Müller^[bold]", SpecificCharacterSet="ISO_IR 100"
@@ -72,6 +72,7 @@ def test_a_study_is_found_fetched_analysed_and_committed(method, orthanc, archiv
         assert "FIX" not in service.cli("doctor").stdout
 
 
+@pytest.mark.long
 def test_a_back_fill_resumes_after_a_crash_and_is_held_until_released(orthanc, archive, tmp_path):
     studies = [archive(StudyDate=f"2015030{day}") for day in (1, 2, 4)]
     service = service_for(orthanc, tmp_path)
@@ -107,6 +108,7 @@ def test_polling_fetches_new_studies_once_and_a_list_is_fetched(orthanc, archive
     assert len(reports(orthanc, study)) == 1
 
 
+@pytest.mark.long
 def test_a_move_that_lands_elsewhere_is_not_taken_for_a_success(orthanc, archive, tmp_path):
     """Orthanc reports success, but it has sent the images to another node of our name."""
     study = archive(part=slice(3))

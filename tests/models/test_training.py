@@ -70,6 +70,7 @@ def test_every_format_gives_the_same_volume_and_folds_go_by_patient(site):
     assert (len(training.cases), len(validation.cases)) == (2, 2)
 
 
+@pytest.mark.long
 def test_a_site_fine_tunes_evaluates_and_deploys(site):
     options = "data --fold 7 --fine-tune shipped --config short.toml --out folds"
     assert "detector alone" in run(*PULMONODE, "cross-validate", *options.split(), cwd=site).stdout
@@ -124,6 +125,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(site, tmp_path, monkeypatch):
         train("stopped", seed=1)
 
 
+@pytest.mark.long
 def test_the_segmenter_and_the_type_classifier_learn(tmp_path):
     balls = [replace(ball, hu=hu) for ball, hu in zip(phantom.NODULES, (40, -620, 40), strict=True)]
     volume = to_1mm(phantom.chest(balls, pixels=256, step_mm=2.5)).volume()

@@ -31,6 +31,7 @@ def analyze(analyzer, tmp_path):
     return analyze
 
 
+@pytest.mark.long
 def test_the_command_lists_the_best_hundred_marks_of_a_real_scan(tmp_path):
     done = run(*PULMONODE, "analyze", shared("ct/LIDC-IDRI-0003"), "--out", tmp_path, "--min-score", 0)
     ((uid, summary),) = read_findings(tmp_path).items()

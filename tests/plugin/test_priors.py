@@ -94,8 +94,10 @@ def test_a_close_pair_is_not_broken_up_to_make_two_loose_ones():
     assert growth.pair(ours[:0], theirs) == growth.pair(ours, theirs[:0]) == {}
 
 
-def test_growth_is_reported_and_a_corrected_identity_undoes_the_link(tmp_path, analyzer, visits):
-    site = Site(tmp_path, analyzer, guidance=[{"system": "none", "description": "oncology"}, {"system": "lung-rads"}])
+def test_growth_is_reported_and_a_corrected_identity_undoes_the_link(tmp_path, quick_analyzer, visits):
+    site = Site(
+        tmp_path, quick_analyzer, guidance=[{"system": "none", "description": "oncology"}, {"system": "lung-rads"}]
+    )
     earlier, later = visits()
     first, second = site.receive(earlier), site.receive(later)
     before, after = summary(site, first), summary(site, second)
@@ -140,8 +142,8 @@ def test_growth_is_reported_and_a_corrected_identity_undoes_the_link(tmp_path, a
     assert len(site.events("unlink")) == 1
 
 
-def test_a_prior_that_comes_late_is_compared_once(tmp_path, analyzer, visits):
-    site, (earlier, later) = Site(tmp_path, analyzer), visits()
+def test_a_prior_that_comes_late_is_compared_once(tmp_path, quick_analyzer, visits):
+    site, (earlier, later) = Site(tmp_path, quick_analyzer), visits()
     second = site.receive(later)
     site.receive(earlier)
     site.work()
@@ -161,8 +163,10 @@ def test_a_nodule_below_the_priors_threshold_is_not_new(tmp_path, analyzer, visi
     assert courses(summary(site, site.receive(later))) == ["grown", "stable", "new"]
 
 
-def test_another_chest_under_the_same_id_gives_a_result_without_a_comparison(tmp_path, analyzer, visits, real_images):
-    site, (earlier, _) = Site(tmp_path, analyzer), visits(PatientID=real_images[0].PatientID, PatientName="")
+def test_another_chest_under_the_same_id_gives_a_result_without_a_comparison(
+    tmp_path, quick_analyzer, visits, real_images
+):
+    site, (earlier, _) = Site(tmp_path, quick_analyzer), visits(PatientID=real_images[0].PatientID, PatientName="")
     for image in earlier:
         image.StudyDate = "19990101"
     site.receive(earlier)
@@ -171,6 +175,7 @@ def test_another_chest_under_the_same_id_gives_a_result_without_a_comparison(tmp
     assert "could not be aligned" in found["comparison"]["why_not"]
 
 
+@pytest.mark.long
 def test_analyze_compares_the_studies_in_its_folders(tmp_path, visits):
     earlier, later = visits()
     done = run(
@@ -204,7 +209,9 @@ def test_a_prior_is_fetched_from_the_pacs_and_sends_nothing_until_it_is_asked_fo
 
 
 @pytest.mark.parametrize(
-    ("answers", "why"), [(False, "could not be asked"), (True, "in time")], ids=["closed", "silent"]
+    ("answers", "why"),
+    [(False, "could not be asked"), pytest.param(True, "in time", marks=pytest.mark.long)],
+    ids=["closed", "silent"],
 )
 def test_a_pacs_that_is_away_delays_the_result_by_a_bounded_time(tmp_path, new_study, pacs, answers, why):
     with socket.create_server(("127.0.0.1", 0)) as silent:
